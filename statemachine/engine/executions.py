@@ -9,13 +9,14 @@ from time import monotonic
 import msgspec
 
 from statemachine.engine import records
-from statemachine.engine.clock import ID, id_floor
+from statemachine.engine.clock import ID
 from statemachine.engine.definitions import Definition, Definitions
 from statemachine.engine.inbox import Inbox
 from statemachine.engine.inspection import Wait, read_frames, waits
+from statemachine.engine.listing import check_cursor
 from statemachine.engine.live import Live
 from statemachine.engine.node import Node
-from statemachine.engine.records import STATUSES, Execution, HistoryEvent, LogEntry
+from statemachine.engine.records import Execution, HistoryEvent, LogEntry
 from statemachine.engine.refusals import (
     BadRequest,
     Busy,
@@ -204,34 +205,6 @@ class Executions:
         rows = await query(sql, definition, name, first or 1 << 62) if first != 1 else ()
         return str(rows[0][0]) if rows else name
 
-    async def page(
-        self,
-        *,
-        definition: str | None = None,
-        status: str | None = None,
-        map_run: str | None = None,
-        since: float = 0,
-        limit: int = 100,
-        cursor: str | None = None,
-    ) -> tuple[list[Execution], str | None]:
-        """Newest first. A Distributed Map's items are listed only by their `map_run`."""
-        if status not in (None, *STATUSES):
-            raise BadRequest(f"no status is named {status!r}; use one of {', '.join(STATUSES)}")
-        if definition is not None:
-            check_name(definition, "a definition")
-        if map_run is not None and not ID.fullmatch(map_run):
-            raise BadRequest(f"{map_run[:100]!r} is not the id of a map run")
-        found = await records.list_executions(
-            self._database,
-            definition=definition,
-            status=status,
-            map_run=map_run,
-            after=id_floor(since),
-            before=_checked(cursor) or "g",
-            limit=limit + 1,
-        )
-        return found[:limit], found[limit - 1].identity.id if len(found) > limit else None
-
     async def history(
         self,
         id: str,
@@ -265,7 +238,7 @@ class Executions:
     ) -> tuple[list[MapRun], str | None]:
         await self.identity(id)
         sql = "SELECT data FROM map_runs WHERE execution_id = $1 AND id > $2 ORDER BY id LIMIT $3"
-        rows = await self._database.query(sql, id, _checked(cursor) or "", limit + 1)
+        rows = await self._database.query(sql, id, check_cursor(cursor) or "", limit + 1)
         runs = [_MAP_RUN.decode(row[0]) for row in rows[:limit]]
         return runs, runs[-1].id if len(rows) > limit else None
 
@@ -288,9 +261,3 @@ def _name_claim(definition: Definition, name: str) -> str:
 
 def _no_execution(id: str) -> NotFound:
     return NotFound(f"no execution has the id {id[:100]!r}", "execution")
-
-
-def _checked(cursor: str | None) -> str | None:
-    if cursor is not None and not ID.fullmatch(cursor):
-        raise BadRequest("the cursor is not one that this list gave; leave it out", "cursor")
-    return cursor

@@ -88,32 +88,6 @@ async def read_execution(reader: Reader, id: str) -> Execution | None:
     return Execution(IDENTITY.decode(rows[0][0]), input.data, ending)
 
 
-async def list_executions(
-    reader: Reader,
-    *,
-    definition: str | None,
-    status: str | None,
-    map_run: str | None,
-    after: str,
-    before: str,
-    limit: int,
-) -> list[Execution]:
-    """Newest first. One index range for each status, merged, so that no filter has to scan."""
-    where = "definition = $1 AND map_run = ''" if definition and not map_run else "map_run = $1"
-    ranges = " UNION ALL ".join(
-        f"SELECT * FROM (SELECT id FROM executions WHERE {where} AND status = '{each}'"
-        f" AND id > $2 AND id < $3 ORDER BY id DESC LIMIT $4) AS {each.lower()}"
-        for each in STATUSES
-        if status in (None, each)
-    )
-    sql = (
-        f"SELECT identity, ending FROM ({ranges} ORDER BY id DESC LIMIT $4) AS page"
-        " JOIN executions USING (id) ORDER BY id DESC"
-    )
-    rows = await reader.query(sql, map_run or definition or "", after, before, limit)
-    return [Execution(IDENTITY.decode(row[0]), None, read_ending(row[1], Wanted())) for row in rows]
-
-
 async def read_history(
     reader: Reader, id: str, start: int | None, limit: int, *, reverse: bool, data: bool
 ) -> tuple[list[HistoryEvent], int | None]:

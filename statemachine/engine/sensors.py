@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from statemachine.engine.attempts import LiveAttempt
 from statemachine.engine.guard import Around
 from statemachine.engine.ledger import patiently
+from statemachine.engine.listing import page_of_executions
 from statemachine.engine.records import STATUSES
 from statemachine.engine.refusals import BadRequest, NotFound
 from statemachine.engine.targets import is_unfinished
@@ -101,8 +102,8 @@ class Sensors(Around):
         except (NotFound, BadRequest) as refusal:
             raise fields.invalid(f"Definition: {refusal}") from None
         if name is None:
-            runs, _ = await executions.page(
-                definition=definition, status=status, since=since, limit=RUNS
+            runs, _ = await page_of_executions(
+                self._engine.database, definition=definition, status=status, since=since, limit=RUNS
             )
         else:
             try:

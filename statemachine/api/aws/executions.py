@@ -20,6 +20,7 @@ from statemachine.api.aws.fields import (
 from statemachine.api.aws.lookup import arn_of, find_map_run, identify, routes
 from statemachine.api.aws.operations import Call, operation, present
 from statemachine.engine.executions import Start
+from statemachine.engine.listing import page_of_executions
 from statemachine.engine.records import STATUSES, Execution
 from statemachine.engine.redriving import REDRIVABLE
 from statemachine.engine.refusals import BadRequest, Conflict, Unavailable
@@ -188,7 +189,9 @@ async def list_executions(
         return {"executions": []}
     if status_filter not in (None, *STATUSES):
         raise BadRequest(f"statusFilter must be one of {', '.join(STATUSES)}")
-    page = partial(engine.executions.page, status=status_filter, limit=limit, cursor=next_token)
+    page = partial(
+        page_of_executions, engine.database, status=status_filter, limit=limit, cursor=next_token
+    )
     if map_run_arn is not None:
         found, token = await page(map_run=(await find_map_run(call, map_run_arn))[1].id)
         return {"executions": [_summary(call, each) for each in found], "nextToken": token}

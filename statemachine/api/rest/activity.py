@@ -15,6 +15,7 @@ from statemachine.api.shapes import NamePaging, Page, Reply, Time
 from statemachine.engine.access import Caller
 from statemachine.engine.clock import id_floor
 from statemachine.engine.engine import Engine
+from statemachine.engine.listing import page_of_executions
 from statemachine.engine.records import STATUSES, Execution
 from statemachine.engine.refusals import BadRequest
 from statemachine.language.cron import check_zone
@@ -104,7 +105,9 @@ async def list_recent_runs(engine: Engine, caller: Caller, query: NameFilter) ->
     ]
     items: list[Json] = []
     for each in rest[: query.limit]:
-        found, _ = await engine.executions.page(definition=each.name, limit=RECENT_RUNS)
+        found, _ = await page_of_executions(
+            engine.database, definition=each.name, limit=RECENT_RUNS
+        )
         runs = [_run(execution) for execution in found]
         items.append({"definition": each.name, "version": each.version, "runs": runs})
     return page(items, items[-1]["definition"] if len(rest) > query.limit else None)

@@ -20,6 +20,7 @@ from statemachine.engine import records
 from statemachine.engine.access import Caller
 from statemachine.engine.engine import Engine
 from statemachine.engine.executions import Start
+from statemachine.engine.listing import page_of_executions
 from statemachine.language.data import Json
 from statemachine.language.timestamps import format_timestamp
 
@@ -195,12 +196,15 @@ async def list_executions(engine: Engine, caller: Caller, query: Filter) -> web.
     """Newest first, without their input and output."""
     filters = query.model_dump(exclude={"definition"})
     if caller.definitions is None or query.definition or query.map_run:
-        found, cursor = await engine.executions.page(definition=query.definition, **filters)
+        found, cursor = await page_of_executions(
+            engine.database, definition=query.definition, **filters
+        )
         for execution in found[:1]:  # a map run decides the definition by itself
             caller.require("viewer", execution.identity.definition)
     else:
         pages = [
-            await engine.executions.page(definition=name, **filters) for name in caller.definitions
+            await page_of_executions(engine.database, definition=name, **filters)
+            for name in caller.definitions
         ]
         merged = [execution for some, _ in pages for execution in some]
         found = nlargest(query.limit, merged, key=lambda execution: execution.identity.id)

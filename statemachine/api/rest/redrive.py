@@ -8,6 +8,7 @@ from statemachine.api.routing import Body, Routes, reply
 from statemachine.api.shapes import Reply, Waiting
 from statemachine.engine.access import Caller
 from statemachine.engine.engine import Engine
+from statemachine.engine.listing import page_of_executions
 from statemachine.engine.refusals import Conflict
 
 routes = Routes()
@@ -72,7 +73,8 @@ async def rerun_execution(
 async def redrive_many(engine: Engine, body: Many) -> web.Response:
     """Redrive one page of the executions that match. Repeat with `next_cursor` for the rest."""
     version = await _version(engine, body.definition, body)
-    found, cursor = await engine.executions.page(
+    found, cursor = await page_of_executions(
+        engine.database,
         definition=body.definition,
         status=body.status,
         since=body.since.timestamp() if body.since else 0,

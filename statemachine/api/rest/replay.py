@@ -7,6 +7,7 @@ from pydantic import Field
 from statemachine.api.routing import Query, Routes, reply
 from statemachine.api.shapes import Data, NamePaging, Reply
 from statemachine.engine.engine import Engine
+from statemachine.engine.listing import page_of_executions
 from statemachine.engine.refusals import Conflict
 from statemachine.engine.replay import MAX_BYTES, MAX_ITEMS, read_recordings
 
@@ -50,8 +51,12 @@ class SavedTest(Reply):
 async def list_recordings(engine: Engine, definition: str, query: Ended) -> web.Response:
     """The whole histories of ended executions, newest first, for `statemachine replay`."""
     if query.execution is None:
-        found, cursor = await engine.executions.page(
-            definition=definition, status=query.status, limit=query.limit, cursor=query.cursor
+        found, cursor = await page_of_executions(
+            engine.database,
+            definition=definition,
+            status=query.status,
+            limit=query.limit,
+            cursor=query.cursor,
         )
         if not found:
             await engine.definitions.get(definition)
