@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from statemachine.api.app import routes
-from statemachine.api.aws import OPERATIONS
+from statemachine.api.aws.protocol import OPERATIONS
 from statemachine.api.routing import Routes
 from tests.support.states import distributed, machine, pass_, wait
 from tests.support.world import World, eventually

@@ -2,7 +2,7 @@
 
 import json
 
-from statemachine.api.aws import OPERATIONS
+from statemachine.api.aws.protocol import OPERATIONS
 from tests.support.states import distributed, machine, pass_, task
 
 HELLO = machine(Greet=pass_(Result="hello"))

@@ -1,0 +1,54 @@
+"""From an HTTP request to its operation, and back."""
+
+from uuid import uuid4
+
+from aiohttp import web
+
+from statemachine.api.auth import bearer
+from statemachine.api.aws import (
+    activities,
+    executions,
+    history,
+    machines,
+    map_runs,
+    releases,
+    tags,
+    trials,
+)
+from statemachine.api.aws.errors import AwsError, translate
+from statemachine.api.aws.operations import OPERATIONS, Call
+from statemachine.api.routing import read_body
+from statemachine.engine.engine import Engine
+from statemachine.language.data import encode
+
+__all__ = ["OPERATIONS", "answer"]
+
+# Importing each has added its operations to the table.
+_MODULES = (activities, executions, history, machines, map_runs, releases, tags, trials)
+
+
+async def answer(engine: Engine, request: web.Request) -> web.StreamResponse:
+    headers = request.headers
+    target = headers.get("X-Amz-Target", "")
+    operation = OPERATIONS.get(target.removeprefix("AWSStepFunctions."))
+    try:
+        token = headers.get("X-Amz-Security-Token") or bearer(headers.get("Authorization", ""))
+        caller = await engine.access.authenticate(token)
+        if operation is None:
+            raise AwsError(
+                "UnknownOperationException",
+                f"X-Amz-Target is {target[:100]!r}, which is no operation of Step Functions; "
+                "the REST routes are under /v1",
+            )
+        body = await read_body(request, engine.settings.max_request_bytes)
+        status, fields = 200, await operation.answer(Call(engine, caller, headers), body)
+    except Exception as error:
+        refusal = translate(error, operation.missing if operation else None)
+        message = str(refusal).encode(errors="replace").decode()
+        status, fields = refusal.status, {"__type": refusal.code, "message": message}
+    return web.Response(
+        body=encode(fields),
+        status=status,
+        content_type="application/x-amz-json-1.0",
+        headers={"x-amzn-RequestId": str(uuid4())},
+    )
