@@ -4,15 +4,13 @@ import asyncio
 import gc
 import logging
 import os
-import resource
-import signal
 import sys
 from collections.abc import Collection, Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
 
+from statemachine import posix
 from statemachine.engine.refusals import Refusal
 from statemachine.language.errors import Invalid
 from statemachine.observability.logs import FORMATS
@@ -27,9 +25,7 @@ def run_engine(main: Coroutine[Any, Any, T], level: int) -> T:
     except click.UsageError:
         main.close()  # or Python warns that it never ran
         raise
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # a wide Map has a pipe or a socket open for each item
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
+    posix.allow_open_files(65_536)  # a wide Map has a pipe or a socket open for each item
     # Steps make many short-lived objects and no cycles, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
@@ -63,13 +59,6 @@ def _choice(setting: str, choices: Collection[str]) -> str:
 
 def stop_signal() -> asyncio.Event:
     """Set by the first SIGTERM or Ctrl-C. A second one ends the process at once."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def asked() -> None:
-        stop.set()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_DFL)
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, asked)
+    stop = asyncio.Event()
+    posix.on_stop_signal(asyncio.get_running_loop(), stop.set)
     return stop

@@ -27,7 +27,7 @@ from statemachine.engine.live import Live
 from statemachine.engine.node import Node
 from statemachine.interpreter import machine
 from statemachine.interpreter.run import Run
-from statemachine.store.locks import try_lock
+from statemachine.posix import try_lock
 
 log = logging.getLogger(__name__)
 

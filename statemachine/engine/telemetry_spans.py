@@ -22,9 +22,10 @@ from statemachine.engine.records import IDENTITY
 from statemachine.engine.refusals import NotFound
 from statemachine.observability.batches import LENGTH, Batch, Outline, Receipt, Stretch, framed
 from statemachine.observability.measures import Measures
+from statemachine.posix import DETACHED
+from statemachine.posix.trees import task_environment
 from statemachine.store.database import Change, Row, StoreError, Transaction
 from statemachine.store.tables import BYTES, INT, TEXT, TIME
-from statemachine.tasks.posix.trees import task_environment
 
 if TYPE_CHECKING:
     from statemachine.engine.engine import Engine
@@ -215,7 +216,7 @@ class Spans:
                 stdin=PIPE,  # it ends when this closes, so also when the server is killed
                 stdout=PIPE,
                 env=task_environment(),
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                **DETACHED,
             )
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers

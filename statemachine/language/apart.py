@@ -7,8 +7,6 @@ To its caller this is still a pure function: JSON in, JSON out.
 
 import atexit
 import os
-import resource
-import signal
 import subprocess
 import sys
 import threading
@@ -17,6 +15,7 @@ from contextlib import suppress
 from importlib import import_module
 from pkgutil import resolve_name
 
+from statemachine import posix
 from statemachine.language.data import Json, decode, encode
 from statemachine.language.values import LIMITS
 
@@ -24,7 +23,7 @@ MEMORY = 2**30  # bytes for one expression, besides those for its data
 _PER_BYTE = 40  # of JSON text, once Python and the library have each made values of it
 # jsonatapy's allocator would reserve a gigabyte at once, which counts against the cap.
 _ENV = {"MIMALLOC_ARENA_RESERVE": "32MiB", "RUST_BACKTRACE": "0"}
-_RETIRE_AT = 2**27 // (1 if sys.platform == "darwin" else 1024)  # 128 MiB, as ru_maxrss has it
+_RETIRE_AT = 2**27  # bytes of growth
 _NO_MEMORY = "it ran out of memory; simplify it, or move that work to a task"
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -45,7 +44,7 @@ class _Helper:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={k: v for k, v in os.environ.items() if not k.startswith("STATEMACHINE_")} | _ENV,
-            start_new_session=True,  # it ends with its input, and not by the terminal's Ctrl-C
+            **posix.DETACHED,
         )
         assert process.stdin and process.stdout
         try:
@@ -70,7 +69,7 @@ class _Helper:
 
 
 _helper = _Helper()
-os.register_at_fork(after_in_child=_helper.forget)
+posix.after_fork(_helper.forget)
 atexit.register(_helper.close)
 
 
@@ -81,11 +80,11 @@ def apart(function: Callable[..., Json], *arguments: Json) -> Json:
     with _helper.lock:
         try:
             reply = _helper.ask(request)
-            if reply in (0, -signal.SIGKILL, -signal.SIGTERM):  # it retired, or was killed
+            if reply in (0, *posix.KILLED):  # with 0, it retired
                 reply = _helper.ask(request)
         except OSError as error:
             raise ValueError(f"no process could be started to run it ({error})") from None
-    if reply == -signal.SIGPROF:
+    if reply == posix.OUT_OF_TIME:
         raise ValueError(
             f"it reached its timeout of {LIMITS.seconds:g} s of CPU time; simplify it, "
             "or raise STATEMACHINE_MAX_EXPRESSION_SECONDS"
@@ -101,16 +100,13 @@ def apart(function: Callable[..., Json], *arguments: Json) -> Json:
 def serve() -> None:
     for library in ("jsonatapy", "jsonpath"):  # not on an expression's time
         import_module(library)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    started_with = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # the parent's, on Linux
+    posix.become_expendable()
+    started_with = posix.peak_memory()
     for request in sys.stdin.buffer:
-        with suppress(ValueError, OSError):  # there is a lower cap already, or macOS has none
-            ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
-            resource.setrlimit(resource.RLIMIT_AS, (MEMORY + _PER_BYTE * len(request), ceiling))
+        posix.limit_memory(MEMORY + _PER_BYTE * len(request))
         sys.stdout.buffer.write(_answer(request) + b"\n")
         sys.stdout.buffer.flush()
-        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > started_with + _RETIRE_AT:
+        if posix.peak_memory() > started_with + _RETIRE_AT:
             return  # so that the memory goes back
 
 
@@ -119,12 +115,12 @@ def _answer(request: bytes) -> bytes:
     for field, value in limits.items():
         setattr(LIMITS, field, value)
     function = resolve_name(name)
-    signal.setitimer(signal.ITIMER_PROF, LIMITS.seconds)
+    posix.limit_cpu_time(LIMITS.seconds)
     try:
         reply = encode((function(*arguments), None))
         if len(reply) > (most := max(LIMITS.characters, 2 * len(request))):
             raise ValueError(f"its result is over the limit of {most:,} bytes")
     except (ValueError, TypeError, RecursionError) as error:
         reply = encode((None, str(error) or _NO_MEMORY))
-    signal.setitimer(signal.ITIMER_PROF, 0)
+    posix.limit_cpu_time(0)
     return reply

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from statemachine.posix import try_lock
 from statemachine.store import open_database
 from statemachine.store.database import StoreError
-from statemachine.store.locks import try_lock
 from statemachine.store.migrations import scripts
 
 FILE = "statemachine.db"

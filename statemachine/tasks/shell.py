@@ -11,10 +11,10 @@ from pathlib import Path
 
 from statemachine.language.data import Json, dumps, encode
 from statemachine.language.errors import StateError
+from statemachine.posix import max_open_files
+from statemachine.posix.trees import Output, Spawner, Tree, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.coroutines import CoroutineRunner
-from statemachine.tasks.posix import max_open_files
-from statemachine.tasks.posix.trees import Output, Spawner, Tree, describe_exit, task_environment
 
 _FIELDS = ("Command", "Script", "Env", "Stdin")
 CONTEXT_VARIABLES = {

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from statemachine.tasks.posix import cores
+from statemachine.posix import cores
 from statemachine.tasks.python import pool
 from tests.support.processes import until
 from tests.support.python_tasks import jobs  # noqa: F401

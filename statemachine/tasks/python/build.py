@@ -5,7 +5,6 @@ build it, and it counts only once it has the file `ready`, so a killed build is 
 Progress goes to stderr, and the answer to stdout as JSON.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -17,6 +16,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from statemachine import posix
 from statemachine.tasks.python.interpreter import without_server_packages
 
 Requirements: TypeAlias = str | list[str] | None
@@ -171,13 +171,13 @@ def prepare(python: str | None, requirements: Requirements) -> dict[str, Any]:
             break
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
-            lock = folder.with_suffix(".lock").open("w")
+            lock = folder.with_suffix(".lock").open("ab")
         except OSError as error:
             fix = "set XDG_CACHE_HOME to a folder that the server can write to"
             raise Refused(f"cannot write in {folder.parent}: {error.strerror}; {fix}") from None
         with lock:
             print(f"Building the Python environment {folder}", file=sys.stderr)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            posix.lock(lock)
             if ready.exists():
                 print("Another process has built it", file=sys.stderr)
                 continue
@@ -189,7 +189,7 @@ def prepare(python: str | None, requirements: Requirements) -> dict[str, Any]:
                 raise
             # After an edit in mid-build, it may not hold what its name says.
             if all(stamp(path) == before for path, before in stamps.items()):
-                os.sync()
+                posix.flush_disks()
                 ready.touch()
     return {
         "python": python if requirements is None else str(folder / "venv/bin/python"),

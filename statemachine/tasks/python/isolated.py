@@ -11,8 +11,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from statemachine.posix.trees import Output, Spawner, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
-from statemachine.tasks.posix.trees import Output, Spawner, describe_exit, task_environment
 from statemachine.tasks.python.build import Stamps, stamp
 from statemachine.tasks.python.interpreter import IsolatedInterpreter
 from statemachine.tasks.python.runner import PythonRunner

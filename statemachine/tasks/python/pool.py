@@ -11,8 +11,8 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from statemachine.posix import cores
 from statemachine.tasks.attempt import Attempt
-from statemachine.tasks.posix import cores
 from statemachine.tasks.python.worker import Owner, Worker
 
 TICK = 0.025  # a call is late once it has waited through two

@@ -10,8 +10,8 @@ from collections import deque
 from pathlib import Path
 
 from statemachine import otel
+from statemachine.posix.trees import Spawner
 from statemachine.tasks.attempt import Attempt
-from statemachine.tasks.posix.trees import Spawner
 from statemachine.tasks.python.interpreter import Interpreter
 from statemachine.tasks.python.pool import Pool
 from statemachine.tasks.python.worker import Worker

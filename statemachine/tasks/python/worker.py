@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Protocol
 
 from statemachine.language.data import Json, encode
-from statemachine.tasks.attempt import Attempt
-from statemachine.tasks.posix.trees import (
+from statemachine.posix.trees import (
     Output,
     Spawner,
     Tree,
     describe_exit,
     memory_file,
 )
+from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.python import wire
 from statemachine.tasks.python.interpreter import Interpreter
 

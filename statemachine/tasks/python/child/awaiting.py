@@ -12,7 +12,7 @@ from contextvars import Context, copy_context
 from time import perf_counter
 from typing import Any
 
-from statemachine.tasks.posix import has_children
+from statemachine.posix import has_children
 from statemachine.tasks.python import wire
 from statemachine.tasks.python.child.calls import QUICK_SECONDS, Calls
 from statemachine.tasks.python.child.output import current_call

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from statemachine.posix import DETACHED
+
 _PRIVATE = re.compile(r"STATEMACHINE_.*|PG.*PASS.*|PGSERVICEFILE|PGSSLKEY|TRACEPARENT")
 _PIPE_BYTES = 1 << 16
 
@@ -127,7 +129,7 @@ class Spawner:
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=task_environment(),
-                    start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                    **DETACHED,
                 )
             ours.setblocking(False)
             self._running = process, ours

@@ -1,0 +1,137 @@
+"""Every call that needs POSIX, so that another platform has one package to replace.
+
+This module is imported by each worker, so it stays light, and runs on Python 3.10. `trees` starts
+and stops process trees, and `keeper` explains how a tree dies with the engine.
+"""
+
+import fcntl
+import gc
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from io import BufferedWriter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+# Exit codes, as `subprocess` gives them.
+OUT_OF_TIME = -signal.SIGPROF
+KILLED = (-signal.SIGKILL, -signal.SIGTERM)
+
+# For `subprocess`: a helper that ends with its input, and not by the terminal's Ctrl-C.
+DETACHED: dict[str, Any] = {"start_new_session": True}
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=in_child)
+
+
+def on_stop_signal(loop: "AbstractEventLoop", stop: Callable[[], object]) -> None:
+    """Calls `stop` at the first SIGTERM or Ctrl-C. A second one ends the process at once."""
+
+    def asked() -> None:
+        stop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, asked)
+
+
+def lock(file: BufferedWriter, *, shared: bool = False) -> None:
+    """Waits for it. The system releases it when the file closes, however its holder dies."""
+    fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+
+
+def try_lock(path: os.PathLike[str]) -> BufferedWriter | None:
+    """The open file, which holds the lock until it is closed; None if someone else has it."""
+    file = open(path, "ab")  # noqa: SIM115
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def open_at_once(path: str | os.PathLike[str]) -> int:
+    """A descriptor to read from. A named pipe would otherwise wait for its writer."""
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def flush_disks() -> None:
+    os.sync()
+
+
+def max_open_files() -> int:
+    return os.sysconf("SC_OPEN_MAX")
+
+
+def allow_open_files(count: int) -> None:
+    """Or as many as the system lets this process have."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, count), most))
+
+
+def peak_memory() -> int:
+    """In bytes. On Linux a process starts with its parent's figure."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def limit_memory(size: int) -> None:
+    with suppress(ValueError, OSError):  # there is a lower cap already, or macOS has none
+        resource.setrlimit(resource.RLIMIT_AS, (size, resource.getrlimit(resource.RLIMIT_AS)[1]))
+
+
+def become_expendable() -> None:
+    """From now on this process may crash or run out of time, and leaves no core file."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for number in (signal.SIGPROF, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def limit_cpu_time(seconds: float) -> None:
+    """An expendable process exits with OUT_OF_TIME after so much more of it. 0 lifts the limit."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+def rehearse(work: Callable[[], object], seconds: float) -> int:
+    """Does `work` in a copy of this process that has no file open, and waits for it.
+
+    Returns OUT_OF_TIME if it took over `seconds` of CPU time, another signal's negative number if
+    it crashed, and else 0. Raises OSError if no copy can be made.
+    """
+    if not (pid := os.fork()):
+        try:
+            gc.disable()
+            signal.set_wakeup_fd(-1)
+            os.closerange(0, max_open_files())
+            become_expendable()
+            limit_cpu_time(seconds)
+            signal.setitimer(signal.ITIMER_REAL, seconds * 20)
+            work()
+        finally:
+            os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    # SIGALRM is the end of our patience by the wall clock, which a pause can cause.
+    return 0 if code >= 0 or -code in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT) else code
