@@ -15,13 +15,12 @@ from statemachine.engine import event_log
 from statemachine.engine.clock import id_floor
 from statemachine.engine.records import IDENTITY, STATUSES
 from statemachine.language.cron import Timetable
-from statemachine.language.data import Json
 from statemachine.language.events import OWN_SOURCE, Event
 from statemachine.language.schedules import Deadline
 from statemachine.language.timestamps import format_timestamp
 from statemachine.store.database import Change, Row, Transaction
 from statemachine.store.tables import BYTES, INT, TEXT
-from statemachine.triggers.kinds import Trigger
+from statemachine.triggers.kinds import Kind, Trigger
 from statemachine.triggers.schedule_agenda import Agenda
 from statemachine.triggers.service import Triggers
 
@@ -60,9 +59,9 @@ class _Ending(Struct, array_like=True):
 _MARK, _ENDING = json.Decoder(Mark), json.Decoder(_Ending)
 
 
-class Deadlines:
+class Deadlines(Kind):
     def __init__(self, triggers: Triggers) -> None:
-        self._engine = triggers.engine
+        super().__init__(triggers)
         self._agenda = Agenda(self._engine, self._work)
         self._current: dict[str, Trigger] = {}
         self._removed: dict[str, int] = {}  # with the last version that had one
@@ -83,9 +82,6 @@ class Deadlines:
 
     async def settled(self) -> None:
         await self._agenda.settled()
-
-    def describe(self, trigger: Trigger) -> dict[str, Json]:
-        return {}
 
     async def _work(self, definitions: list[str]) -> None:
         await asyncio.gather(*(self._forget(name) for name in definitions if name in self._removed))

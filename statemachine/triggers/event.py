@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from statemachine.engine import definitions, event_log
 from statemachine.engine.event_log import Entry, number_at
@@ -21,10 +20,8 @@ from statemachine.language.events import OWN_SOURCE, concerns, payload
 from statemachine.language.patterns import Pattern, Test, compile_pattern
 from statemachine.store.database import StoreError, Transaction
 from statemachine.triggers.event_loops import LoopGuard
-from statemachine.triggers.kinds import Trigger
-
-if TYPE_CHECKING:
-    from statemachine.triggers.service import Triggers
+from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.service import Triggers
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +40,9 @@ class _Listener:
     concerns: Test
 
 
-class EventTriggers:
-    def __init__(self, triggers: "Triggers") -> None:
-        self._triggers = triggers
-        self._engine = triggers.engine
+class EventTriggers(Kind):
+    def __init__(self, triggers: Triggers) -> None:
+        super().__init__(triggers)
         self._listeners: dict[str, list[_Listener]] = {}  # by definition
         self._by_type: dict[Json, list[_Listener]] | None = None  # None stands for several or any
         self._guard = LoopGuard()
@@ -92,9 +88,6 @@ class EventTriggers:
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
-
-    def describe(self, trigger: Trigger) -> dict[str, Json]:
-        return {}
 
     async def _run(self) -> None:
         failing = False

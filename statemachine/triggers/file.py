@@ -20,9 +20,9 @@ from statemachine.tasks.threads import in_thread
 from statemachine.triggers.deliveries import printable
 from statemachine.triggers.firings import NOT_KEPT
 from statemachine.triggers.hints import Hints
-from statemachine.triggers.kinds import Trigger
-from statemachine.triggers.path import Path
+from statemachine.triggers.kinds import Kind, Trigger
 from statemachine.triggers.places import Bucket, Folder, Found
+from statemachine.triggers.service import Triggers
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ SET_SEEN = Change("upsert", "seen_files", _FILE, {"version": TEXT})
 DROP_SEEN = Change("delete", "seen_files", _FILE, {})
 
 
-class Files:
-    def __init__(self, triggers: Path) -> None:
-        self._triggers = triggers
+class Files(Kind):
+    def __init__(self, triggers: Triggers) -> None:
+        super().__init__(triggers)
         self._watchers: dict[str, dict[str, Watcher]] = {}
 
     async def update(self, definition: str, triggers: Sequence[Trigger]) -> None:
@@ -50,9 +50,6 @@ class Files:
                 await watchers.pop(name).close()
         for name, trigger in wanted.items():
             watchers[name] = Watcher(self._triggers, trigger, self._place(trigger.spec))
-
-    async def start(self) -> None:
-        pass
 
     async def close(self) -> None:
         watchers = [each for named in self._watchers.values() for each in named.values()]
@@ -69,7 +66,7 @@ class Files:
     def _place(self, spec: Any) -> Folder | Bucket:
         if spec.Path.startswith("s3://"):
             return Bucket(lambda: self._clients.get("s3", retries=4), spec.Path, spec.Ignore)
-        return Folder(self._triggers.engine.settings.workspace, spec.Path, spec.Ignore)
+        return Folder(self._engine.settings.workspace, spec.Path, spec.Ignore)
 
     @cached_property
     def _clients(self) -> Any:
@@ -81,7 +78,7 @@ class Files:
 
 
 class Watcher:
-    def __init__(self, triggers: Path, trigger: Trigger, place: Folder | Bucket) -> None:
+    def __init__(self, triggers: Triggers, trigger: Trigger, place: Folder | Bucket) -> None:
         self.trigger = trigger
         self.scanned: float | None = None
         self.error: str | None = None

@@ -2,10 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from statemachine.language import program
 from statemachine.language.data import Json
+
+if TYPE_CHECKING:
+    from statemachine.triggers.service import Triggers
+
+# By `Type`, the module of this package and the Kind in it. None is imported until it is needed.
+KINDS = {
+    "Webhook": ("webhook", "Webhooks"),
+    "Schedule": ("schedule", "Schedules"),
+    "File": ("file", "Files"),
+    "Event": ("event", "EventTriggers"),
+    "Deadline": ("deadline", "Deadlines"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +43,15 @@ class Trigger:
         return self.compiled.spec
 
 
-class Kind(Protocol):
-    """Made once a definition needs it. A `Deadline` comes as a trigger of that name and type."""
+class Kind:
+    """Runs the triggers of one type. A `Deadline` comes as a trigger of that name and type.
+
+    The service makes it once a definition needs it, and is its way to `fire` and `record`.
+    """
+
+    def __init__(self, triggers: "Triggers") -> None:
+        self._triggers = triggers
+        self._engine = triggers.engine
 
     async def update(self, definition: str, triggers: Sequence[Trigger]) -> None:
         """That definition's triggers of this kind are now these, paused ones included."""
@@ -40,7 +59,9 @@ class Kind(Protocol):
     async def start(self) -> None:
         """Called after the first updates, so that it starts out knowing all its triggers."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Stop all that it runs."""
 
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         """More fields for the listing."""
+        return {}

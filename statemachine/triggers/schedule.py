@@ -14,7 +14,7 @@ from statemachine.language.schedules import details
 from statemachine.language.timestamps import format_timestamp
 from statemachine.triggers import backfill, schedule_store
 from statemachine.triggers.firings import Verdict
-from statemachine.triggers.kinds import Trigger
+from statemachine.triggers.kinds import Kind, Trigger
 from statemachine.triggers.schedule_agenda import Agenda
 from statemachine.triggers.schedule_line import Line, Note, Run, Span, advance, line_for
 from statemachine.triggers.schedule_store import Draft
@@ -23,10 +23,9 @@ from statemachine.triggers.service import Triggers
 log = logging.getLogger(__name__)
 
 
-class Schedules:
+class Schedules(Kind):
     def __init__(self, triggers: Triggers) -> None:
-        self._triggers = triggers
-        self._engine = triggers.engine
+        super().__init__(triggers)
         self._agenda = Agenda(self._engine, self._work)
         self._by_definition: dict[str, Sequence[Trigger]] = {}
         self._by_id: dict[str, Trigger] = {}

@@ -15,7 +15,7 @@ from statemachine.language.errors import Invalid
 from statemachine.store.database import StoreError
 from statemachine.triggers import firings
 from statemachine.triggers.firings import Firing, Verdict
-from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.kinds import KINDS, Kind, Trigger
 from statemachine.triggers.path import Path
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,6 @@ PAUSED = "paused_trigger"
 RETRY_SECONDS = 0.5
 BATCH = 32  # definitions read at a time
 
-_KINDS = {
-    "Webhook": ("webhook", "Webhooks"),
-    "File": ("file", "Files"),
-    "Schedule": ("schedule", "Schedules"),
-    "Deadline": ("deadline", "Deadlines"),
-    "Event": ("event", "EventTriggers"),
-}
 # A source without these needs no compiling to tell that it has no trigger. Escapes and UTF-16
 # could spell the two words another way.
 _MAY_TRIGGER = re.compile(rb"Triggers|Deadline|\\(?:x|u00|U0+)[4-7]|\x00")
@@ -78,10 +71,6 @@ class Triggers(Path):
     @property
     def deadlines(self) -> Any:
         return self.kind("Deadline")
-
-    @property
-    def events(self) -> Any:
-        return self.kind("Event")
 
     async def get(self, definition: str, name: str) -> Trigger:
         if definition in self._stale or definition in self._loading or self._unstarted:
@@ -189,7 +178,7 @@ class Triggers(Path):
             self._deadlines.add(name)
         for type in sorted(types):
             if type not in self._kinds:
-                module, kind = _KINDS[type]
+                module, kind = KINDS[type]
                 self._kinds[type] = getattr(import_module(f"{__package__}.{module}"), kind)(self)
                 self._unstarted.append(self._kinds[type])
             await self._kinds[type].update(name, [each for each in found if each.type == type])

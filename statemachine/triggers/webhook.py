@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import hmac
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -14,8 +13,8 @@ from statemachine.language.errors import StateError
 from statemachine.triggers import senders
 from statemachine.triggers.deliveries import Delivery, printable
 from statemachine.triggers.firings import NOT_KEPT, Outcome, Verdict
-from statemachine.triggers.kinds import Trigger
-from statemachine.triggers.path import Details, Path
+from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.path import Details
 from statemachine.triggers.senders import BadSignature, as_sent
 
 MAX_REFUSALS = 8  # being recorded at once; a flood's others are only refused
@@ -31,20 +30,10 @@ class Handshake:
     answer: Json
 
 
-class Webhooks:
-    def __init__(self, triggers: Path) -> None:
-        self._triggers = triggers
-        self._engine = triggers.engine
-        self._refusals = 0
+class Webhooks(Kind):
+    """Each request looks its trigger up, so there is nothing to follow."""
 
-    async def update(self, definition: str, triggers: Sequence[Trigger]) -> None:
-        """Each request looks its trigger up, so there is nothing to keep."""
-
-    async def start(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        pass
+    _refusals = 0
 
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         return {"url": f"/hooks/{quote(trigger.id)}" + "/SECRET" * (trigger.spec.Verify == "url")}

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from aiohttp import web
 from pydantic import ConfigDict, Field
@@ -18,7 +18,10 @@ routes = Routes()
 ONE = "/v1/definitions/{definition}/triggers/{trigger}"
 FIRING = "/v1/definitions/{definition}/firings/{firing}"
 
-TriggerType = Literal["Webhook", "Schedule", "File", "Event"]
+if TYPE_CHECKING:
+    TriggerType = str
+else:
+    TriggerType = Literal[*(type for type in kinds.KINDS if type != "Deadline")]
 
 
 class Trigger(Reply):
