@@ -2,34 +2,24 @@
 
 import re
 from dataclasses import replace
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
 from statemachine.language import fields, model, program
 from statemachine.language.dag import branch_graph
 from statemachine.language.data import Json, dumps
 from statemachine.language.graph import Graph
-from statemachine.language.maps import map_fields
 from statemachine.language.nodes import Node, check
 from statemachine.language.pipelines import is_made_once
 from statemachine.language.problems import Place, Report, pointer, show
 from statemachine.language.program import Exit, Expr
-from statemachine.language.rules import compile_test
 from statemachine.language.shorthand import is_short, split_branch, with_defaults
 from statemachine.language.task_states import task_fields
 from statemachine.language.timestamps import parse_timestamp
 
 MAX_NAME_LENGTH = 80
 
-_TYPES: dict[str, tuple[type[model.State], type[program.State]]] = {
-    "Task": (model.TaskState, program.Task),
-    "Pass": (model.PassState, program.Pass),
-    "Choice": (model.ChoiceState, program.Choice),
-    "Wait": (model.WaitState, program.Wait),
-    "Parallel": (model.ParallelState, program.Parallel),
-    "Map": (model.MapState, program.Map),
-    "Succeed": (model.SucceedState, program.Succeed),
-    "Fail": (model.FailState, program.Fail),
-}
 _BUILT_IN_ERRORS = [
     "States.ALL",
     "States.BranchFailed",
@@ -116,9 +106,10 @@ class Compiler:
         if not isinstance(value, dict):
             return check(self.report, place, value, model.State, self.jsonata, "a state")
         kind = value.get("Type")
-        if not isinstance(kind, str) or kind not in _TYPES:
+        if not isinstance(kind, str) or kind not in model.STATE_TYPES:
             cause = f"{show(kind)} is not a state type" if "Type" in value else "Type is missing"
-            self.report.error((*place, "Type"), cause, self.report.suggest(str(kind), _TYPES))
+            fix = self.report.suggest(str(kind), model.STATE_TYPES)
+            self.report.error((*place, "Type"), cause, fix)
             return None
         language = value.get("QueryLanguage")
         jsonata = language == "JSONata" or (self.jsonata and language != "JSONPath")
@@ -128,7 +119,7 @@ class Compiler:
             # Published definitions do this inside a Map, and its meaning is plain.
             say = self.report.warn if len(place) > 2 else self.report.error
             say((*place, "QueryLanguage"), cause, fix)
-        return check(self.report, place, value, _TYPES[kind][0], jsonata, f"a {kind} state")
+        return check(self.report, place, value, state_model(kind), jsonata, f"a {kind} state")
 
     def _state(self, name: str, node: Node, graph: Graph) -> program.State:
         kind = node["Type"]
@@ -168,19 +159,24 @@ class Compiler:
                 parts["error"] = fields.message(node, "Error")
                 parts["cause"] = fields.message(node, "Cause")
             case "Choice":
+                from statemachine.language.rules import Rule, compile_test
+
                 parts["rules"] = tuple(
                     (compile_test(rule), _rule_exit(rule, parts["exit"], links, graph))
-                    for rule in node.children("Choices", model.Rule)
+                    for rule in node.children("Choices", Rule)
                 )
             case "Parallel":
                 parts |= self._parallel(node, graph)
             case "Map":
                 parts |= self._map(node, graph)
-        return _TYPES[kind][1](**parts)
+        state: program.State = getattr(program, kind)(**parts)
+        return state
 
     def _map(self, node: Node, graph: Graph) -> dict[str, Any]:
+        from statemachine.language.maps import Processor, map_fields
+
         field = node.one_of("ItemProcessor", "Iterator", required=True)
-        processor = node.child(field, model.Processor) if field else None
+        processor = node.child(field, Processor) if field else None
         parts = map_fields(node, processor)
         if parts["distributed"] and self.express:
             cause = "an express state machine cannot run a distributed Map"
@@ -190,6 +186,14 @@ class Compiler:
                 node.error("Label", f"the label {label!r} is used twice", "rename one")
             self._labels.add(label)
         return {**parts, "start": self.machine(processor, graph) if processor else ""}
+
+
+@cache
+def state_model(kind: str) -> type[model.State]:
+    """Choice and Map have many fields, whose models only a definition that uses them waits for."""
+    module = {"Choice": "rules", "Map": "maps"}.get(kind, "model")
+    found: type[model.State] = resolve_name(f"{__package__}.{module}:{kind}State")
+    return found
 
 
 def _ignores_result(node: Node) -> bool:

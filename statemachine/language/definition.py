@@ -8,7 +8,6 @@ from statemachine.language.dataflow import check_dataflow
 from statemachine.language.documents import read_document, with_lines
 from statemachine.language.errors import Invalid, Problem
 from statemachine.language.graph import check_graphs
-from statemachine.language.limits import limit_fields
 from statemachine.language.model import Definition
 from statemachine.language.nodes import check
 from statemachine.language.pipelines import warn_of_skipping
@@ -43,7 +42,11 @@ def compile_document(document: Json, *, express: bool = False) -> Program:
     top.jsonata = compiler.jsonata
     compiler.set_defaults(top)
     start = compiler.machine(top)
-    limits = limit_fields(top)
+    limits = {}
+    if "Concurrency" in top or "Pools" in top:
+        from statemachine.language.limits import limit_fields
+
+        limits = limit_fields(top)
     check_graphs(compiler.graphs, report)
     check_input = None
     if "InputSchema" in top:

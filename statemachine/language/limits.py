@@ -1,15 +1,30 @@
 """Compiling Concurrency and Pools."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from statemachine.language import fields, model
+from pydantic import Field
+
+from statemachine.language import fields, program
+from statemachine.language.model import MAX_SECONDS, Model, Only, Path, Positive, optional
 from statemachine.language.nodes import Node, check
-from statemachine.language.program import Limit, Pool
+
+
+class Limits(Model):
+    Limit: Positive = optional("The most executions at once. The rest wait, in order.")
+    LimitPerKey: Positive = optional("The most executions at once with the same key.")
+    Key: Annotated[str, Only.JSONATA] = optional("An expression for the key.")
+    KeyPath: Path = optional("A path into the input to the key.")
+
+
+class Pool(Model):
+    Slots: Annotated[int, Field(ge=1, le=10**9)] = optional("The most tasks at once.")
+    Rate: Annotated[int, Field(ge=1, le=10**9)] = optional("The most starts in PerSeconds.")
+    PerSeconds: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = optional("Rate's period.", 1)
 
 
 def limit_fields(top: Node) -> dict[str, Any]:
     limits = []
-    if node := top.child("Concurrency", model.Limits):
+    if node := top.child("Concurrency", Limits):
         key = fields.typed(node, "Key", lambda value: value)
         keyed = bool(node.written.keys() & {"Key", "KeyPath"})
         if keyed != ("LimitPerKey" in node.written):
@@ -18,14 +33,14 @@ def limit_fields(top: Node) -> dict[str, Any]:
             node.one_of("Limit", required=True)
         # The key's slot comes first, so that a run which waits for it holds up no other key.
         if key and "LimitPerKey" in node:
-            limits.append(Limit(int(node["LimitPerKey"]), key))
+            limits.append(program.Limit(int(node["LimitPerKey"]), key))
         if "Limit" in node:
-            limits.append(Limit(int(node["Limit"]), None))
+            limits.append(program.Limit(int(node["Limit"]), None))
     pools = {}
     for name, written in (top["Pools"] or {}).items():
-        pool = check(top.report, ("Pools", name), written, model.Pool, False, "a pool")
+        pool = check(top.report, ("Pools", name), written, Pool, False, "a pool")
         if pool is not None:
             if not pool.written.keys() & {"Slots", "Rate"}:
                 pool.error(None, "the pool has no limit", "give it Slots or Rate")
-            pools[name] = Pool(pool["Slots"], pool["Rate"], pool["PerSeconds"])
+            pools[name] = program.Pool(pool["Slots"], pool["Rate"], pool["PerSeconds"])
     return {"limits": tuple(limits), "pools": pools}

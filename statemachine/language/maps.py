@@ -1,17 +1,37 @@
-"""Compiling the fields that are particular to a Map state."""
+"""The shape of a Map state, and compiling the fields that are particular to it."""
 
 import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from statemachine.language import fields, model
+from pydantic import Field
+
+from statemachine.language import fields, program
 from statemachine.language.dag import item_vertex
 from statemachine.language.data import Json
 from statemachine.language.errors import StateError
 from statemachine.language.fields import Number
 from statemachine.language.jsonata import is_expression
+from statemachine.language.model import (
+    DYNAMIC,
+    Calls,
+    Count,
+    JsonataTemplate,
+    Machine,
+    Model,
+    Nested,
+    Object,
+    Only,
+    Path,
+    PathTemplate,
+    Positive,
+    Verdicts,
+    Works,
+    optional,
+    required,
+)
 from statemachine.language.nodes import Node
 from statemachine.language.problems import show
-from statemachine.language.program import Batcher, Expr, Reader, Scope, Writer
+from statemachine.language.program import Expr, Scope
 
 _S3 = "arn:aws:states:::s3:"
 _READERS = ("file", "files", _S3 + "getObject", _S3 + "listObjectsV2")
@@ -21,8 +41,96 @@ _PARTITION = re.compile(r"^arn:[^:]+:")
 _NOT_IN_LABEL = re.compile(r"""[\s?*<>{}\[\]:;,\\|^~$#%&`"\x00-\x1f\x7f-\x9f]""")
 
 
+class Processing(Model):
+    Mode: Literal["INLINE", "DISTRIBUTED"] = optional(
+        "DISTRIBUTED allows ItemReader, ItemBatcher and ResultWriter.", "INLINE"
+    )
+    ExecutionType: Literal["STANDARD", "EXPRESS"] = optional("The kind of AWS child execution.")
+
+
+class Processor(Machine):
+    ProcessorConfig: Nested[Processing] = optional("How the items run.")
+
+
+class Reading(Model):
+    InputType: Literal["CSV", "JSON", "JSONL", "MANIFEST", "PARQUET"] = optional("The format.")
+    CSVHeaderLocation: Literal["FIRST_ROW", "GIVEN"] = optional("Where the column names are.")
+    CSVHeaders: Annotated[list[str], Field(min_length=1)] = optional("The GIVEN column names.")
+    CSVDelimiter: Literal["COMMA", "PIPE", "SEMICOLON", "SPACE", "TAB"] = optional(
+        "What separates the cells.", "COMMA"
+    )
+    ItemsPointer: str = optional("A JSON Pointer to the items inside a JSON file.")
+    ManifestType: Literal["ATHENA_DATA", "S3_INVENTORY"] = optional("The kind of manifest.")
+    Transformation: Literal["NONE", "LOAD_AND_FLATTEN"] = optional(
+        "LOAD_AND_FLATTEN reads the items out of each listed file.", "NONE"
+    )
+    MaxItems: Annotated[Count, DYNAMIC] = optional("The most items to read; 0 reads all.")
+    MaxItemsPath: Path = optional("A path to MaxItems.")
+
+
+class Reader(Calls):
+    Resource: str = required("One of file, files, or the ARN of s3:getObject or s3:listObjectsV2.")
+    ReaderConfig: Nested[Reading] = optional("How to read the data.")
+
+
+class Batcher(Model):
+    MaxItemsPerBatch: Annotated[Positive, DYNAMIC] = optional("The most items in a batch.")
+    MaxItemsPerBatchPath: Path = optional("A path to MaxItemsPerBatch.")
+    MaxInputBytesPerBatch: Annotated[Positive, DYNAMIC] = optional("The most bytes in a batch.")
+    MaxInputBytesPerBatchPath: Path = optional("A path to MaxInputBytesPerBatch.")
+    BatchInput: Annotated[Object, DYNAMIC] = optional("Data that every batch gets.")
+
+
+class Writing(Model):
+    Transformation: Literal["NONE", "COMPACT", "FLATTEN"] = optional(
+        "NONE keeps each item's metadata, COMPACT only its output; FLATTEN also joins arrays."
+    )
+    OutputType: Literal["JSON", "JSONL"] = optional("The format of the results.", "JSON")
+
+
+class Writer(Calls):
+    Resource: str = optional("file, or the ARN of s3:putObject.")
+    WriterConfig: Nested[Writing] = optional("How to shape the results.")
+
+
+class ItemEdges(Model):
+    Name: Annotated[str, Only.JSONATA] = optional("An expression for the item's name.")
+    NamePath: Path = optional("A path into the item to its name.")
+    DependsOn: JsonataTemplate = optional("An expression for the names that the item waits for.")
+    DependsOnPath: Path = optional("A path into the item to the names that it waits for.")
+    When: Annotated[Verdicts, DYNAMIC] = optional("How they must have ended for it to run.")
+    WhenPath: Path = optional("A path into the item to When.")
+    AllowFailure: Annotated[bool, DYNAMIC] = optional("Its failure does not fail the Map.")
+    AllowFailurePath: Path = optional("A path into the item to AllowFailure.")
+
+
+class MapState(Works):
+    """Runs the same states for each item. Its result lists their outputs."""
+
+    Type: Literal["Map"]
+    ItemProcessor: Nested[Processor] = optional("The states that run for each item.")
+    Iterator: Nested[Processor] = optional("The older name of ItemProcessor.")
+    Items: JsonataTemplate = optional("The items; by default, the state's input.")
+    ItemsPath: Path = optional("A path to the items.", "$")
+    ItemSelector: Any = optional("Builds each item's input.")
+    Parameters: PathTemplate = optional("The older name of ItemSelector.")
+    MaxConcurrency: Annotated[Count, DYNAMIC] = optional("The most items at once; 0 is no limit.")
+    MaxConcurrencyPath: Path = optional("A path to MaxConcurrency.")
+    ItemDependencies: Nested[ItemEdges] = optional("Makes items wait for each other.")
+    ItemReader: Nested[Reader] = optional("Streams the items from files or S3.")
+    ItemBatcher: Nested[Batcher] = optional("Groups the items into batches.")
+    ResultWriter: Nested[Writer] = optional("Shapes the results, or writes them to files or S3.")
+    ToleratedFailureCount: Annotated[Count, DYNAMIC] = optional("How many items may fail.")
+    ToleratedFailureCountPath: Path = optional("A path to ToleratedFailureCount.")
+    ToleratedFailurePercentage: Annotated[float, Field(ge=0, le=100), DYNAMIC] = optional(
+        "What percentage of the items may fail."
+    )
+    ToleratedFailurePercentagePath: Path = optional("A path to ToleratedFailurePercentage.")
+    Label: Annotated[str, Field(min_length=1, max_length=40)] = optional("Names the map run.")
+
+
 def map_fields(node: Node, processor: Node | None) -> dict[str, Any]:
-    config = processor.child("ProcessorConfig", model.Processing) if processor else None
+    config = processor.child("ProcessorConfig", Processing) if processor else None
     distributed = config is not None and config["Mode"] == "DISTRIBUTED"
     for field in ("ItemReader", "ItemBatcher", "ResultWriter"):
         if field in node and not distributed:
@@ -30,13 +138,13 @@ def map_fields(node: Node, processor: Node | None) -> dict[str, Any]:
             node.error(field, f"{field} needs a distributed Map", fix)
     if match := _NOT_IN_LABEL.search(node["Label"] or ""):
         node.error("Label", f"a Label cannot hold {match[0]!r}", "use letters, digits, - and _")
-    edges = node.child("ItemDependencies", model.ItemEdges)
+    edges = node.child("ItemDependencies", ItemEdges)
     if edges and distributed:
         node.error("ItemDependencies", "a distributed Map's items cannot wait", "make it INLINE")
     selector = node.one_of("ItemSelector", "Parameters")
-    reader = node.child("ItemReader", model.Reader)
-    batcher = node.child("ItemBatcher", model.Batcher)
-    writer = node.child("ResultWriter", model.Writer)
+    reader = node.child("ItemReader", Reader)
+    batcher = node.child("ItemBatcher", Batcher)
+    writer = node.child("ResultWriter", Writer)
     percentage = Number(0, 100, whole=False)
     return {
         "items": _items(node, _collection if distributed else _array),
@@ -95,10 +203,10 @@ def _storage(node: Node, known: tuple[str, ...], bucket: tuple[str, ...]) -> str
     return resource
 
 
-def _reader(node: Node) -> Reader:
+def _reader(node: Node) -> program.Reader:
     one_object = (node["Resource"] or "").endswith("getObject")
     resource = _storage(node, _READERS, ("Bucket", "Key") if one_object else ("Bucket",))
-    config = node.child("ReaderConfig", model.Reading)
+    config = node.child("ReaderConfig", Reading)
     written = config.written if config else {}
     parses = resource not in _LISTINGS or written.get("Transformation") == "LOAD_AND_FLATTEN"
     if resource and parses and not written.keys() & {"InputType", "ManifestType"}:
@@ -106,7 +214,7 @@ def _reader(node: Node) -> Reader:
         node.error("ReaderConfig", "InputType is missing", fix)
     if config:
         _check_reading(config)
-    return Reader(
+    return program.Reader(
         resource=node["Resource"],
         arguments=fields.arguments(node),
         config={key: value for key, value in written.items() if not key.startswith("MaxItems")},
@@ -140,23 +248,23 @@ def _max_items(config: Node) -> Expr[int] | None:
     return evaluate
 
 
-def _batcher(node: Node) -> Batcher:
+def _batcher(node: Node) -> program.Batcher:
     if not any(field.startswith("Max") for field in node.written):
         node.error(None, "a batch has no size", "add MaxItemsPerBatch or MaxInputBytesPerBatch")
-    return Batcher(
+    return program.Batcher(
         max_items=fields.typed(node, "MaxItemsPerBatch", Number(1)),
         max_bytes=fields.typed(node, "MaxInputBytesPerBatch", Number(1)),
         batch_input=fields.template(node, "BatchInput"),
     )
 
 
-def _writer(node: Node) -> Writer:
+def _writer(node: Node) -> program.Writer:
     _storage(node, _WRITERS, ("Bucket",))
     if node.written.keys() & {"Parameters", "Arguments"} or "WriterConfig" not in node.written:
         node.one_of("Resource", required=True)
-    config = node.child("WriterConfig", model.Writing)
+    config = node.child("WriterConfig", Writing)
     usual = "NONE" if "Resource" in node else "COMPACT"
-    return Writer(
+    return program.Writer(
         resource=node["Resource"],
         arguments=fields.arguments(node),
         transformation=(config and config["Transformation"]) or usual,

@@ -134,7 +134,6 @@ def _fields(model: type[BaseModel]) -> dict[str, Json]:
 @cache
 def _foreign(model: type[BaseModel], jsonata: bool) -> frozenset[str]:
     """The fields that belong to the other query language."""
-    model.model_rebuild()
     other = Only.JSONPATH if jsonata else Only.JSONATA
     return frozenset(name for name, info in model.model_fields.items() if other in info.metadata)
 

@@ -11,7 +11,7 @@ A stage that is None passes its data on unchanged.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, dataclass_transform
 
 from statemachine.language.data import Json
 from statemachine.language.errors import Problem
@@ -42,6 +42,12 @@ Expr: TypeAlias = Callable[[Json, Scope], T]
 Vertex: TypeAlias = tuple[str, list[int], str, bool]
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
+def _part(cls: type[T]) -> type[T]:
+    """Parts hold functions, so comparing them is of no use, and each method costs start-up time."""
+    return dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)(cls)
+
+
 class Pool(NamedTuple):
     slots: int | None = None
     rate: int | None = None
@@ -55,7 +61,7 @@ class Limit(NamedTuple):
     key: Expr[Json] | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Exit:
     """A way out of a state: its own, a Choice rule's or a catcher's.
 
@@ -70,7 +76,7 @@ class Exit:
     output: Expr[Json] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Retrier:
     errors: frozenset[str]
     interval: float
@@ -80,13 +86,13 @@ class Retrier:
     jitter: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Catcher:
     errors: frozenset[str]
     exit: Exit  # its result is the error object
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class State:
     type: ClassVar[str]
     entered: ClassVar[str]  # the types of its history events
@@ -102,24 +108,24 @@ class State:
     ignores_result: bool = False  # nothing reads it, so a Map need not keep its items' results
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Pass(State):
     type, entered, exited = "Pass", "PassStateEntered", "PassStateExited"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Succeed(State):
     type, entered, exited = "Succeed", "SucceedStateEntered", "SucceedStateExited"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Fail(State):
     type, entered, exited = "Fail", "FailStateEntered", "FailStateExited"
     error: Expr[str] | None = None
     cause: Expr[str] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Choice(State):
     """Its own `exit` is the Default; `exit.next` is None where there is none."""
 
@@ -127,13 +133,13 @@ class Choice(State):
     rules: tuple[tuple[Expr[bool], Exit], ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Wait(State):
     type, entered, exited = "Wait", "WaitStateEntered", "WaitStateExited"
     until: Expr[float]  # seconds since the epoch
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Task(State):
     type, entered, exited = "Task", "TaskStateEntered", "TaskStateExited"
     resource: str
@@ -148,14 +154,14 @@ class Task(State):
     sources: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Parallel(State):
     type, entered, exited = "Parallel", "ParallelStateEntered", "ParallelStateExited"
     branches: tuple[str, ...]  # each branch's first state
     graph: list[Vertex] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Reader:
     resource: str
     arguments: Expr[Json] | None
@@ -163,14 +169,14 @@ class Reader:
     max_items: Expr[int] | None  # 0 means all
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Batcher:
     max_items: Expr[int] | None
     max_bytes: Expr[int] | None
     batch_input: Expr[Json] | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Writer:
     resource: str | None  # None only shapes the state's result
     arguments: Expr[Json] | None
@@ -178,7 +184,7 @@ class Writer:
     output_type: str  # JSON or JSONL
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Map(State):
     """The legacy `Parameters` compiles to `item_selector`, so `arguments` is always None."""
 
@@ -197,7 +203,7 @@ class Map(State):
     tolerated_percentage: Expr[float] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Trigger:
     name: str
     type: str  # Webhook, Schedule, File or Event
@@ -207,7 +213,7 @@ class Trigger:
     key: Expr[str] | None = None  # a webhook's DeliveryId
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@_part
 class Program:
     document: dict[str, Json]  # the definition as written
     start: str

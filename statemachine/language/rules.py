@@ -1,14 +1,77 @@
-"""Compiling the test of a Choice rule."""
+"""The shape of a Choice state, and compiling the tests of its rules."""
 
-from statemachine.language import fields, model
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, create_model
+
+from statemachine.language import fields
 from statemachine.language.choice import OPERATORS, compile_comparison
 from statemachine.language.data import Json
+from statemachine.language.model import (
+    DYNAMIC,
+    Assigns,
+    Filters,
+    Model,
+    Nested,
+    Only,
+    Outputs,
+    Path,
+    optional,
+    required,
+)
 from statemachine.language.nodes import Node
 from statemachine.language.paths import compile_path
 from statemachine.language.program import Expr, Scope
 
 _COMBINERS = ("And", "Or", "Not")
 _FAULTY = fields.constant(False)  # stands in for a test whose problem has been reported
+
+
+def _any_integer(value: Json) -> Json:
+    """An integer is a number even if it is too long for a float. Only its shape is checked."""
+    return 0 if type(value) is int else value
+
+
+def _operand(operator: str) -> tuple[Any, Any]:
+    kind: Any = str
+    if not operator.endswith("Path"):
+        if operator.startswith("Numeric"):
+            kind = Annotated[float, BeforeValidator(_any_integer)]
+        elif operator.startswith(("Is", "Boolean")):
+            kind = bool
+    return Annotated[kind, Only.JSONPATH], optional(f"Tests Variable with {operator}.")
+
+
+_operands: dict[str, Any] = {operator: _operand(operator) for operator in sorted(OPERATORS)}
+Comparisons: Any = create_model("Comparisons", __base__=Model, **_operands)
+
+
+class Test(Comparisons):  # type: ignore[misc]
+    """One comparison, or a combination of tests."""
+
+    Variable: Path = optional("A path to the value to test.")
+    And: Annotated[list[Nested["Test"]], Field(min_length=1), Only.JSONPATH] = optional(
+        "Holds if all of these do."
+    )
+    Or: Annotated[list[Nested["Test"]], Field(min_length=1), Only.JSONPATH] = optional(
+        "Holds if any of these does."
+    )
+    Not: Annotated[Nested["Test"], Only.JSONPATH] = optional("Holds if this does not.")
+
+
+class Rule(Test, Assigns, Outputs):
+    """A test, and where to go if it holds."""
+
+    Condition: Annotated[bool, DYNAMIC, Only.JSONATA] = optional("Whether the rule applies.")
+    Next: str = required("The state that runs if the rule applies.")
+
+
+class ChoiceState(Filters, Assigns):
+    """Picks the next state. Its own Assign and Output apply only with Default."""
+
+    Type: Literal["Choice"]
+    Choices: Annotated[list[Nested[Rule]], Field(min_length=1)] = required("Rules, tried in order.")
+    Default: str = optional("The state that runs if no rule applies.")
 
 
 def compile_test(node: Node) -> Expr[bool]:
@@ -27,10 +90,10 @@ def compile_test(node: Node) -> Expr[bool]:
     if "Variable" in node:
         node.error("Variable", f"Variable cannot stand beside {operator}", "move it inside")
     if operator == "Not":
-        inner = node.child("Not", model.Test)
+        inner = node.child("Not", Test)
         negated = compile_test(inner) if inner else _FAULTY
         return lambda data, scope: not negated(data, scope)
-    tests = [compile_test(inner) for inner in node.children(operator, model.Test)]
+    tests = [compile_test(inner) for inner in node.children(operator, Test)]
     decisive = operator == "Or"
 
     def combined(data: Json, scope: Scope) -> bool:

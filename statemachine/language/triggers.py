@@ -2,23 +2,67 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from statemachine.language import fields, model
 from statemachine.language.data import Json
+from statemachine.language.model import MAX_SECONDS, WHOLE, Object, optional, required
 from statemachine.language.nodes import Node, check
 from statemachine.language.patterns import compile_pattern
 from statemachine.language.problems import Place, Report, pointer, show
 from statemachine.language.program import Trigger
 from statemachine.language.schedules import Deadline, Schedule, manual_details
 
+
+class Webhook(model.Trigger):
+    """Starts an execution for each request to /hooks/DEFINITION/TRIGGER."""
+
+    Type: Literal["Webhook"]
+    Verify: Literal["token", "github", "stripe", "slack", "standard", "url"] = optional(
+        "How the sender proves who it is.", "token"
+    )
+    Secret: Annotated[str, Field(min_length=1)] = optional("The name of the secret for Verify.")
+    Filter: Object = optional("A pattern that {headers, query, body} must match.")
+    DeliveryId: str = optional("A JSONata expression for the id that marks a repeated delivery.")
+    DeliveryIdPath: str = optional("A path into the body to DeliveryId.")
+    Respond: Literal["accepted", "output"] = optional(
+        "Whether to answer at once, or with the execution's output.", "accepted"
+    )
+    WaitSeconds: Annotated[int, Field(ge=1, le=3600), WHOLE] = optional(
+        "How long an answer waits for the output.", 30
+    )
+
+
+class File(model.Trigger):
+    """Starts an execution for each version of each file, once it has stopped changing."""
+
+    Type: Literal["File"]
+    Path: Annotated[str, Field(min_length=1)] = required(
+        "A glob such as inbox/*.csv or s3://bucket/inbox/**/*.csv."
+    )
+    Ignore: list[str] = optional("Globs for names to leave out, in place of the temporary names.")
+    SettleSeconds: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = optional(
+        "How long a local file must stay the same.", 2
+    )
+    ScanSeconds: Annotated[float, Field(ge=0.1, le=MAX_SECONDS)] = optional(
+        "The time between scans: 5 for a folder, 30 for S3."
+    )
+
+
+class Event(model.Trigger):
+    """Starts an execution for each matching event."""
+
+    Type: Literal["Event"]
+    Pattern: Object = required("What the event must match, such as {type: [order.paid]}.")
+
+
 _TYPES: dict[str, type[BaseModel]] = {
-    "Webhook": model.Webhook,
+    "Webhook": Webhook,
     "Schedule": Schedule,
-    "File": model.File,
-    "Event": model.Event,
+    "File": File,
+    "Event": Event,
 }
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
