@@ -39,7 +39,8 @@ def make_app(engine: Engine, triggers: Triggers, link: SignInLink) -> web.Applic
     app = web.Application(
         middlewares=[_problems], client_max_size=engine.settings.max_request_bytes + 1
     )
-    for route in routes:
+    # Paths that begin alike are tried in turn, so those with nothing to match go first.
+    for route in sorted(routes, key=lambda route: bool(route.path_parameters)):
         answer = partial(route.answer, engine, triggers)
         app.router.add_route(route.method, route.path, answer)
         if route.method == "GET" and route.role is None:  # uptime monitors ask this way

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from statemachine.engine.live import Live
+from statemachine.engine.task_log import Log
 from statemachine.engine.vault_mask import Mask, Stream
 from statemachine.engine.writer import Rows
 from statemachine.interpreter import machine
@@ -20,7 +21,7 @@ from statemachine.language.resources import Resource
 from statemachine.observability.context import traceparent
 from statemachine.store import tables
 from statemachine.store.database import StoreError
-from statemachine.tasks.attempt import Attempt, Runner
+from statemachine.tasks.attempt import Attempt, Runner, environment_of
 
 if TYPE_CHECKING:
     from statemachine.engine.node import Node
@@ -33,43 +34,6 @@ _GUARDED = frozenset({"Targets", "CacheSeconds", "Artifacts"})
 def _printable(text: str) -> str:
     """Text from the operating system can hold lone surrogates, which JSON cannot."""
     return text.encode(errors="replace").decode()
-
-
-class Log:
-    """Keeps the start of an attempt's output as it comes, and its end for when the attempt ends."""
-
-    def __init__(self, limit: int) -> None:
-        self.unsaved: list[tuple[float, str, list[str]]] = []  # time, stream, pieces
-        self._tail_size = limit // 4
-        self._room = limit - self._tail_size
-        self._tail = ""
-        self._tail_stream = ""
-        self._beyond = 0
-
-    def add(self, now: float, stream: str, text: str) -> None:
-        head, rest = text[: self._room], text[self._room :]
-        if head:
-            self._room -= len(head)
-            self._keep(now, stream, head)
-        if rest:
-            self._beyond += len(rest)
-            self._tail += rest
-            self._tail_stream = stream
-            if len(self._tail) > 2 * self._tail_size:
-                self._tail = self._tail[-self._tail_size :]
-
-    def finish(self, now: float) -> None:
-        tail = self._tail[-self._tail_size :]
-        if left_out := self._beyond - len(tail):
-            notice = f"{left_out:,} characters left out; STATEMACHINE_MAX_LOG_BYTES sets the limit"
-            self._keep(now, "engine", f"\n[log shortened: {notice}]\n")
-        if tail:
-            self._keep(now, self._tail_stream, tail)
-
-    def _keep(self, now: float, stream: str, text: str) -> None:
-        if not self.unsaved or self.unsaved[-1][1] != stream:
-            self.unsaved.append((now, stream, []))
-        self.unsaved[-1][2].append(text)
 
 
 class LiveAttempt(Attempt):
@@ -98,9 +62,7 @@ class LiveAttempt(Attempt):
 
     def _take_extras(self, extras: dict[str, Json]) -> None:
         call, run = self.effect.call, self.live.run
-        python, needs = extras.get("Python"), extras.get("Requirements")
-        if python is not None or needs is not None:
-            self.environment = (python, tuple(needs) if isinstance(needs, list) else needs)
+        self.environment = environment_of(extras)
         guarded = call.token or call.child or not _GUARDED.isdisjoint(extras)
         if guarded and call.attempt in run.running:  # else it is started only to be stopped
             self.runner = self.node.runner_for(GUARD)

@@ -29,6 +29,7 @@ from statemachine.engine.pools import Pools
 from statemachine.engine.redriving import Redriving
 from statemachine.engine.sensors import Sensors
 from statemachine.engine.settings import Settings
+from statemachine.engine.suspects import Suspects
 from statemachine.engine.telemetry import Telemetry
 from statemachine.engine.vault import Vault
 from statemachine.interpreter.run import Host
@@ -64,15 +65,18 @@ class Engine:
         self.arns = Arns(settings.region, settings.account)
         self.node = node = Node(database, settings, clock, random)
         self.catalog = Catalog(database, node.writer)
+        node.suspects = Suspects(self.catalog, settings, clock)
         self.inbox = Inbox(node)
+        self._routes = lru_cache(maxsize=4096)(self._route)
         self.host = host = Host(
             random=SystemRandom(),  # task tokens come from it, and must not be guessable
             new_id=node.ids.new,
             arns=self.arns,
             max_bytes=settings.max_state_bytes,
             max_transitions=settings.max_transitions,
-            route=self._route,
+            route=self._routes,
         )
+        self.catalog.listeners.append(self._forget_routes)
         self.definitions = Definitions(database, self.catalog, clock, settings.max_definition_bytes)
         self.aliases = Aliases(self.catalog, self.definitions, random)
         self.telemetry = Telemetry(self)
@@ -82,7 +86,6 @@ class Engine:
         self.callbacks = Callbacks(database, node, self.catalog, self.inbox)
 
         self.bindings = bindings
-        self._bound = lru_cache(maxsize=4096)(self._bind)
         self.router = Router(settings.workspace, settings.max_state_bytes, bindings)
         children = Children(self.executions, self.aliases, self.arns)
         # Work that is the engine's own, by a resource's kind or its whole text.
@@ -150,7 +153,7 @@ class Engine:
         return written
 
     def _route(self, text: str) -> Resource:
-        resource = self._bound(text)
+        resource = self._bind(text)
         if (
             resource.kind == "activity"
             and resource.target.startswith("arn:")
@@ -159,6 +162,10 @@ class Engine:
             cause = f"the activity {resource.target} does not exist; create it, or bind it"
             raise StateError("States.Runtime", cause)
         return resource
+
+    def _forget_routes(self, kind: str, _: str) -> None:
+        if kind == ACTIVITY:
+            self._routes.cache_clear()
 
     def _runner_for(self, resource: Resource) -> Runner:
         return self.runners.get(resource.target) or self.runners.get(resource.kind) or self.router

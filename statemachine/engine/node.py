@@ -17,6 +17,7 @@ from statemachine.engine.clock import Clock, Ids
 from statemachine.engine.live import Live, Posted, Progress
 from statemachine.engine.refusals import Unavailable
 from statemachine.engine.settings import Settings
+from statemachine.engine.suspects import NOTE, Runaway, Suspects
 from statemachine.engine.waiting import Waiters
 from statemachine.engine.writer import Unit, Writer
 from statemachine.interpreter import machine
@@ -34,13 +35,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SLICE = 0.002  # seconds of interpreting that one signal gets
-TURN = 0.008  # seconds that the executions with more to do share before each commit
+TURN = 0.004  # seconds that the executions with more to do share during each commit
 
 
 class Node:
     runner_for: Callable[[Resource], Runner]
     vault: "Vault"
     peers: "Peers"
+    suspects: Suspects
 
     def __init__(
         self, database: Database, settings: Settings, clock: Clock, random: Random
@@ -75,16 +77,27 @@ class Node:
             if not live.attempts:
                 self.lingering.discard(live)
             return
-        run = live.run
+        run, suspects, began = live.run, self.suspects, perf_counter()
         run.now = self.clock.now()
+        # Until its first commit it has no lasting id: whatever started it will start another.
+        name = live.id if live.accepted is None else run.identity.definition
+        NOTE.pack_into(suspects.note, 0, name.encode())
         try:
+            if suspects.names and (cause := suspects.rehearse(name, run, give, arguments)):
+                if live.accepted is None:
+                    return self.condemn(live, Runaway(cause))
+                give, arguments = machine.abort, (cause,)
             give(run, *arguments)
             if live not in self._busy:
-                self._advance(live, SLICE)
+                self._advance(live, began + SLICE)
         except Exception as error:
             log.exception("execution %s cannot go on", live.id, extra=about(run.identity))
             return self.condemn(live, error)
-        if run.pages or live.applied:
+        finally:
+            suspects.note[0] = 0
+        if perf_counter() - began > suspects.patience:
+            suspects.add(name)
+        if (run.events or run.pages or live.applied) and live not in self._dirty:
             self._dirty[live] = None
             self.writer.kick()
 
@@ -93,10 +106,10 @@ class Node:
             self._dirty[live] = None
             self.writer.kick()
 
-    def _advance(self, live: Live, seconds: float) -> None:
+    def _advance(self, live: Live, until: float) -> None:
         if self.draining:
             return
-        run, until = live.run, perf_counter() + seconds
+        run = live.run
         while True:
             if run.ready or (run.hungry and run.can_step()):
                 machine.step(run)
@@ -126,13 +139,17 @@ class Node:
         self._busy.pop(live, None)
         if not self.draining:
             machine.fire_timer(run)  # an execution that is never idle has timeouts too
-        self._advance(live, seconds)
+        self._advance(live, perf_counter() + seconds)
+
+    def _take_turns(self) -> None:
+        busy = list(self._busy)
+        for live in busy:
+            self.signal(live, self._go_on, live, TURN / len(busy))
 
     def take(self) -> list[Unit]:
+        # One turn a commit bounds what piles up, and the turn is taken while the disk works.
         if self._busy:
-            busy = list(self._busy)
-            for live in busy:
-                self.signal(live, self._go_on, live, TURN / len(busy))
+            asyncio.get_running_loop().call_soon(self._take_turns)
         dirty, self._dirty = self._dirty, {}
         units: list[Unit] = []
         for live in dirty:

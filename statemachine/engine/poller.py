@@ -20,7 +20,6 @@ from statemachine.engine.node import Node
 from statemachine.engine.peers import LOOKAHEAD, OTHERS, POLL, Peers
 from statemachine.engine.records import IDENTITY, fill, read_held
 from statemachine.engine.refusals import Unavailable
-from statemachine.engine.suspects import Suspects
 from statemachine.interpreter import machine
 from statemachine.interpreter.run import Host, Run
 from statemachine.interpreter.saving import Saved
@@ -78,7 +77,6 @@ class Poller:
         self._host = host
         self.lease = Lease(database, node)
         self._peers = Peers(database, node, catalog)
-        self._suspects = Suspects(node, catalog)
         self._swept = 0.0
         self._hinted = ""  # the newest mail that other nodes were told of
         self._turn = asyncio.Lock()
@@ -94,7 +92,7 @@ class Poller:
 
     async def run(self) -> None:
         with ExitStack() as stack:
-            self._suspects.watch(stack)
+            self._node.suspects.watch(stack)
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.lease.run())
                 group.create_task(self._peers.run())
@@ -138,7 +136,7 @@ class Poller:
         if node.draining:
             self._hand_over()
         else:
-            await self._suspects.report()
+            await node.suspects.report()
             if expired:
                 await self.lease.evict_expired()
         condemned = {} if node.draining else dict(node.condemned)

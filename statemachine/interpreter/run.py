@@ -71,9 +71,7 @@ class Run:
         self.frames: dict[int, Frame] = {}
         self.frame_count = self.event_count = self.chunk_count = 0
         self.slots: list[str] = []  # the pools of its Concurrency that it holds or has asked for
-        self.vacating: dict[
-            int, str
-        ] = {}  # the pool of each cancelled attempt that is not yet gone
+        self.vacating: dict[int, str] = {}  # the pools of cancelled attempts that are not yet gone
         self.uses_slots = False
 
         # Indexes, rebuilt from the frames on loading.
@@ -88,7 +86,7 @@ class Run:
         # Changes since the last commit.
         self.events: list[Event] = []
         self.effects: list[Effect] = []
-        self.pages: set[int] = set()
+        self.pages: set[int] = set()  # besides those of the events' frames
         self.unsaved: set[int] = set()  # frames with new results
         self.spent: list[int] = []  # chunks of results that nothing needs any more
         self.map_runs: dict[str, MapRun] = {}
@@ -102,7 +100,6 @@ class Run:
     ) -> None:
         self.events.append((type, self.now, frame.id, frame.last_event, frame.state, data, details))
         self.event_count = frame.last_event = self.event_count + 1
-        self.pages.add(frame.id // PAGE)
 
     def remark(self, frame: Frame, type: str, details: dict[str, Json] | None = None) -> None:
         """Emit an event that the next one does not link to, as AWS has it for a few."""

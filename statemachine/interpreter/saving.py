@@ -20,7 +20,7 @@ CHUNK_EVENTS = 1000  # a page of history then never has to decode a huge row
 
 
 def take_parts(run: Run) -> list[tuple[int, bytes | None]]:
-    """The parts that changed since the last call. None removes one."""
+    """The parts that changed since the last call; None removes one. Take them before history."""
     parts: list[tuple[int, bytes | None]] = []
     if run.unsaved:
         for id in run.unsaved:
@@ -33,19 +33,19 @@ def take_parts(run: Run) -> list[tuple[int, bytes | None]]:
     if run.spent:
         parts += ((key, None) for key in run.spent)
         run.spent.clear()
-    frames = run.frames
-    run.pages.add(0)
-    for page in run.pages:
-        ids = range(page * PAGE, min(page * PAGE + PAGE, run.frame_count))
-        live = [frames[id] for id in ids if id in frames]
-        if page:
+    frames, pages = run.frames, run.pages
+    if run.frame_count > PAGE:
+        pages.update([event[2] // PAGE for event in run.events])
+        for page in pages - {0}:
+            live = [frames[id] for id in range(page * PAGE, page * PAGE + PAGE) if id in frames]
             parts.append((page, pack((None, live)) if live else None))
-        elif run.ending is not None and run.ending.status == "SUCCEEDED":
-            parts.append((0, None))
-        else:
-            counters = (run.event_count, run.frame_count, run.chunk_count, run.values.count)
-            parts.append((0, pack(((*counters, run.slots, run.vacating), live))))
-    run.pages.clear()
+    if run.ending is not None and run.ending.status == "SUCCEEDED":
+        parts.append((0, None))
+    else:
+        live = [frames[id] for id in range(PAGE) if id in frames] if run.gathered else [frames[0]]
+        counters = run.event_count, run.frame_count, run.chunk_count, run.values.count
+        parts.append((0, pack(((*counters, run.slots, run.vacating), live))))
+    pages.clear()
     return parts
 
 

@@ -36,9 +36,8 @@ def begin(run: Run, frame: Frame, state: Task) -> None:
 def launch(run: Run, frame: Frame, state: Task, call: Call, resource: Resource) -> None:
     frame.call = None
     if resource.kind == "activity" and call.extras is not None and frame.phase != RUNNING:
-        return dispatch(
-            run, frame, state, call, resource
-        )  # the engine may find that it can skip it
+        # The engine may find that it can skip it.
+        return dispatch(run, frame, state, call, resource)
     if call.token is not None:
         retries = sum(frame.retries or ())
         run.effects.append(Expect(call, resource, state.name, retries, state.at_most_once))

@@ -16,6 +16,7 @@ from statemachine.language.errors import StateError
 
 SMALL = 1024  # bytes; about what a row of its own would cost
 REMEMBERED = 8  # a state has a handful of distinct values: input, arguments, result, output
+_GROWING = frozenset({dict, list, str})
 
 Path = tuple[str | int, ...]
 Edit = tuple[Path] | tuple[Path, Json]  # without a value, the key is removed
@@ -71,7 +72,7 @@ class Values:
 
     def hold(self, data: Json, what: str | None = None) -> Held:
         """Raises TooLarge, in the words `what`, past the limit. Without `what` there is none."""
-        if self._recent is not None and (similar := self._reuse(data, what)) is not None:
+        if self._recent and type(data) in _GROWING and (similar := self._reuse(data, what)):
             return similar
         text = encode(data)
         size = len(text)
@@ -103,8 +104,10 @@ class Values:
             if stored.data is data or (type(data) is str and stored.data == data):
                 self._check(stored.size, what)
                 return stored
-        base = next((base for base in self._bases if _alike(base.data, data)), None)
-        if base is None:
+        for base in self._bases:
+            if _alike(base.data, data):
+                break
+        else:
             return None
         edits: list[Edit] = []
         size = base.size + _diff(base.data, data, (), edits)

@@ -13,6 +13,7 @@ BRIEF = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 3
 LONG = (0.005, 0.025, 0.1, 0.5, 2.0, 10.0, 60.0, 300.0, 1800.0, 7200.0, 86_400.0)
 
 _OUTCOMES = {"TaskSucceeded": "succeeded", "TaskFailed": "failed", "TaskTimedOut": "timed_out"}
+_COUNTED = frozenset({"TaskScheduled", *_OUTCOMES})
 
 
 class Histogram:
@@ -62,14 +63,16 @@ class Measures:
         """Take in the events of one commit. Of a Distributed Map's items, only tasks count."""
         who = run.identity
         tally = self.tallies.get(who.definition) or self.tally(who.definition)
+        scheduled = self.scheduled[who.id]
         for event in events:
-            type = event[0]
-            if type == "TaskScheduled":
-                self.scheduled[who.id][event[2]] = event[1]
-            elif type in _OUTCOMES:
-                tally.tasks[_OUTCOMES[type]] += 1
-                if (began := self.scheduled[who.id].pop(event[2], None)) is not None:
-                    tally.task_seconds.record(event[1] - began)
+            if event[0] in _COUNTED:
+                type, time, frame = event[:3]
+                if type == "TaskScheduled":
+                    scheduled[frame] = time
+                else:
+                    tally.tasks[_OUTCOMES[type]] += 1
+                    if (began := scheduled.pop(frame, None)) is not None:
+                        tally.task_seconds.record(time - began)
         if who.map_run is None:
             if events[0][0] == "ExecutionStarted":
                 tally.started += 1

@@ -9,6 +9,16 @@ from typing import Protocol
 
 from statemachine.language.data import Json
 
+# A Python task's own `Python` and `Requirements`: a file's path, or the list as a tuple.
+Environment = tuple[str | None, str | tuple[str, ...] | None]
+
+
+def environment_of(extras: Mapping[str, Json]) -> Environment | None:
+    python, needs = extras.get("Python"), extras.get("Requirements")
+    if python is None and needs is None:
+        return None
+    return python, tuple(needs) if isinstance(needs, list) else needs
+
 
 class Attempt(ABC):
     """One try at a task. A runner ends it with exactly one of succeed, fail and interrupt.
@@ -22,8 +32,7 @@ class Attempt(ABC):
     input: Json  # shared with the engine: never change it
     key: str  # the idempotency key: the same when a crash repeats this try, new for each Retry
     at_most_once: bool  # if so, the runner must never start it a second time by itself
-    # A Python task's own `Python` and `Requirements`: a file's path, or the list as a tuple.
-    environment: tuple[str | None, str | tuple[str, ...] | None] | None = None
+    environment: Environment | None = None
 
     @property
     def handed_over(self) -> bool:

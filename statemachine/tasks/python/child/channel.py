@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from statemachine.language.data import encode
+from statemachine.posix import after_fork
 from statemachine.tasks.python import wire
 
 
@@ -22,7 +23,7 @@ class Channel:
         self._turn = threading.RLock()
         self._sending = False
         self._lines = wire.Lines()
-        os.register_at_fork(after_in_child=self._leave)
+        after_fork(self._leave)
 
     def _leave(self) -> None:
         """A task has forked. Only the worker itself may use the socket."""
