@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from statemachine.language.apart import apart
 from statemachine.language.data import Json, parse
 from statemachine.language.errors import EvaluationError
 from statemachine.language.jsonata_functions import CALLBACKS, as_doubles, running
-from statemachine.language.jsonata_growth import Wanted, indexes, is_modest, trim, wanted
+from statemachine.language.jsonata_growth import Guard, Wanted, guards, trim, wanted
 from statemachine.language.jsonata_sharing import Cloakroom, Outlet, box, outlets, unbox
 from statemachine.language.jsonata_source import wrap
 from statemachine.language.jsonata_syntax import (
@@ -22,7 +22,7 @@ from statemachine.language.jsonata_syntax import (
     variables,
 )
 from statemachine.language.program import Expr, Scope
-from statemachine.language.values import LIMITS, is_number, unassigned
+from statemachine.language.values import LIMITS, unassigned
 
 if TYPE_CHECKING:
     from jsonatapy import JsonataExpression
@@ -45,7 +45,7 @@ def is_expression(value: Json) -> bool:
 def states_fields(text: str) -> set[str]:
     """The fields of `$states` that an expression names. Bare `$states` names none."""
     try:
-        uses = [found for _, found, _ in variables(outline(text[2:-2]))]
+        uses = [found for _, found, _ in variables(outline(text[2:-2].strip()))]
     except ValueError:
         return set()
     named = {found.fields[0] for found in uses if found.name == "states" and found.fields}
@@ -101,15 +101,26 @@ class _Expression:
         self.names = sorted({found.name for found in read} - {"states"})
         named = {found.fields[:1] for found in read if found.name == "states"}
         self.fields = [name for name in _STATES_FIELDS if (name,) in named or () in named]
-        self.wrapped = lru_cache(maxsize=16)(partial(wrap, source, tokens, found_outlets))
-        self.modest = is_modest(tokens)
-        self.indexes = [found for found in indexes(tokens) if found]
+        self.tokens, self.outlets = tokens, found_outlets
         self.by_chance = any(found.name in _BY_CHANCE for _, found, _ in uses)
-        self.wanted = lru_cache(maxsize=16)(partial(_wanted, tokens, found_outlets))
+
+    # Worked out at the first evaluation, so that loading a large definition stays quick.
+
+    @cached_property
+    def guards(self) -> list[Guard] | None:
+        return guards(self.tokens)
+
+    @cached_property
+    def wrapped(self) -> Callable[[tuple[str, ...]], str]:
+        return lru_cache(maxsize=16)(partial(wrap, self.source, self.tokens, self.outlets))
+
+    @cached_property
+    def wanted(self) -> Callable[[tuple[str, ...]], Wanted]:
+        return lru_cache(maxsize=16)(partial(_wanted, self.tokens, self.outlets))
 
     def evaluate(self, scope: Scope) -> Json:
         seed = scope.random.getrandbits(128) if self.by_chance else None
-        if self.modest and all(is_number(_resolve(found, scope)) for found in self.indexes):
+        if self._is_modest(scope):
             given = self._passed(scope, box) | self._read(scope)
             try:
                 return _evaluate(self.wrapped(tuple(given)), given, scope.now, seed, _PATIENCE)
@@ -125,6 +136,12 @@ class _Expression:
 
     def lacks(self, name: str, scope: Scope) -> bool:
         return name in self.names and _variable(name, scope) is _MISSING
+
+    def _is_modest(self, scope: Scope) -> bool:
+        for found, test in self.guards or ():
+            if (value := _resolve(found, scope)) is _MISSING or not test(value):
+                return False
+        return self.guards is not None
 
     def _passed(self, scope: Scope, hide: Callable[[Json], Json]) -> dict[str, Json]:
         given = {}

@@ -36,9 +36,7 @@ DEFINITIONS = {
     "shuffle": "function($a)<a:a>{ $exists($a) ? $__shuffle($a) }",
     # jsonatapy's own versions of these cannot be stopped by its time limit.
     "distinct": "function($a){ $type($a) = 'array' ? $__distinct($a) : $a }",
-    "join": """function($a, $s)<a<s>s?:s>{ $exists($a) ? ($by := $exists($s) ? $s : '';
-        $__fits($sum([$map($a, function($v){ $length($v) })]) + $count($a) * $length($by));
-        $join($a, $by)) }""",
+    "join": "function($a, $s)<a<s>s?:s>{ $exists($a) ? $__join($a, $s) }",
     "pad": "function($s, $w, $c)<s-ns?:s>{ $exists($s) ? $__pad($s, $w, $c) }",
 }
 
@@ -50,6 +48,11 @@ def as_doubles(value: Json) -> Json:
     if type(value) is list:
         return [as_doubles(item) for item in value]
     return float(str(value)) if type(value) is int and abs(value) >= 2**63 else value
+
+
+def _join(texts: list[str], separator: str | None) -> str:
+    values.check_length(sum(map(len, texts)) + len(texts) * len(separator or ""))
+    return (separator or "").join(texts)
 
 
 def _pad(text: str, width: float, filler: str | None) -> str:
@@ -75,5 +78,5 @@ CALLBACKS: dict[str, Callable[..., Json]] = {
     "shuffle": lambda items: running.random.sample(items, len(items)),
     "distinct": values.unique,
     "pad": _pad,
-    "fits": values.check_length,
+    "join": _join,
 }

@@ -7,6 +7,7 @@ of its parts reach the result untouched.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from statemachine.language.data import MAX_DEPTH
 
@@ -41,6 +42,7 @@ class Reference:
     fields: tuple[str | None, ...]  # None stands for a call of $parse on the value so far
 
 
+@lru_cache(maxsize=1)  # an expression is checked, and then compiled
 def outline(source: str) -> list[Token]:
     """Tolerates bad syntax, which is for jsonatapy to report."""
     root = Token("group", "", 0, len(source))

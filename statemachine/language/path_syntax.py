@@ -49,6 +49,7 @@ _WILDCARD = re.compile(r"\[\s*\*\s*\]")
 _FILTER = re.compile(r"\[\s*\?\s*(?=\()")
 _BRACKETS = re.compile(rf"{QUOTED}|{REGEX}|[\[\]]", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+_ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -83,7 +84,7 @@ def _dotted(path: str, at: int) -> tuple[Step, int] | None:
     name = _NAME.match(path, at + 1) if path[at] == "." else None
     if not name:
         return None
-    return Wildcard() if name[0] == "*" else re.sub(r"(?s)\\(.)", r"\1", name[0]), name.end()
+    return Wildcard() if name[0] == "*" else _ESCAPED.sub(lambda m: m[1], name[0]), name.end()
 
 
 def _bracket(path: str, at: int) -> tuple[Step, int] | None:

@@ -166,11 +166,16 @@ def test_a_failure_names_its_field_and_cause(source, cause, monkeypatch):
         "[$text][$zeros]",
         "$rows[active].text",
         "$count($zeros[$count($zeros[$ = 0]) > 0])",
+        "($t := $text; $zeros.{'copy': $t})",
+        "$map([$text], function($small){ $zeros.{'copy': $small} })",
+        "$rows[$string($map(active, function($v){ text })) = '']",
+        "$match($text, /.*[^a]|a/)",
     ],
 )
 def test_a_runaway_expression_fails_and_the_next_one_runs(source, monkeypatch):
     text, zeros = "a" * 200_000, [0] * 50_000
     variables = {"text": text, "zeros": zeros, "rows": [{"active": zeros, "text": text}]}
+    variables["small"] = 1
     with monkeypatch.context() as hurried:
         hurried.setattr(LIMITS, "seconds", 0.05)
         with pytest.raises(EvaluationError, match=r"timeout|out of memory"):
@@ -178,8 +183,31 @@ def test_a_runaway_expression_fails_and_the_next_one_runs(source, monkeypatch):
     assert run("$map([1, 2], function($v){ $v + $states.input.n })") == [2, 3]
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("$rows[on].x", 2),
+        ("$map($rows, function($v, $i){ $v.x * $rate + $i })", [3, 7]),
+        ("$rows ~> $filter(function($v){ $v.x > $rate - 2 })", {"x": 2, "on": True}),
+        ("$rows.{'n': x, 'of': $states.input.n}", [{"n": 1, "of": 1}, {"n": 2, "of": 1}]),
+        ("($all := $sum($rows.x); $rows.(3 * x / $all))", [1, 2]),
+        ("$sort($rows, function($a, $b){ $a.x < $b.x }).x", [2, 1]),
+        ("$reduce($rows, function($sum, $v){ $sum + $v.x }, 0)", 3),
+        ("$replace($lowercase($name), ' ', '-')", "ada-l"),
+        ("$split($name, /\\s+/)", ["Ada", "L"]),
+        ("$keys($states.input)[0]", "n"),
+        ("$formatNumber(1234.5, '#,##0.00') & $now(' [D], [Y]')", "1,234.50 2, 2027"),
+    ],
+)
+def test_an_ordinary_expression_needs_no_helper_process(source, expected, monkeypatch):
+    monkeypatch.setattr("statemachine.language.jsonata._PATIENCE", 30_000)
+    monkeypatch.delattr("statemachine.language.jsonata.apart")
+    rows = [{"x": 1, "on": False}, {"x": 2, "on": True}]
+    assert run(source, variables={"rows": rows, "rate": 3, "name": "Ada L"}) == expected
+
+
 def test_a_value_passed_by_an_expression_that_runs_apart_is_still_shared():
-    result = run("$merge([$states.input, {'xs': $sort($states.input.rows.x)}])")
+    result = run("$merge([$states.input, {'xs': $states.input.rows#$i.x}])")
     assert result == INPUT | {"xs": [1, 2]}
     assert result["rows"] is INPUT["rows"]
 
