@@ -6,6 +6,7 @@ The workloads and their timing are the peers' harness's, so every engine is meas
 import json
 import os
 import sys
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +19,7 @@ sys.path.insert(0, str(HERE.parents[1] / "shared" / "peers"))
 import harness  # noqa: E402
 
 TOKEN = "benchmark"
+PACE = 1.0  # seconds in which each accepted execution must end, so that no backlog can count
 
 
 def definitions(function):
@@ -71,12 +73,15 @@ class StateMachine(harness.Peer):
         return await self.run("fanout", list(range(items)))
 
     async def submit(self, x):
-        return (await self.request("POST", "/executions", {"definition": "chain1", "input": x}))[
-            "id"
-        ]
+        body = {"definition": "chain1", "input": x}
+        return (await self.request("POST", "/executions", body))["id"]
 
     async def result(self, id):
-        return (await self.request("GET", f"/executions/{id}?wait=60"))["output"]
+        run = await self.request("GET", f"/executions/{id}?wait=60")
+        began, ended = (datetime.fromisoformat(run[key]) for key in ("started_at", "stopped_at"))
+        if (ended - began).total_seconds() > PACE:
+            raise RuntimeError(f"execution did not keep pace: one took {ended - began}")
+        return run["output"]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The five workloads, on statemachine and its peers in turn, as medians of interleaved runs.
 
-../shared/peers/setup.sh DIR restate dbos
 python -m benchmarks.peers DIR
 """
 
@@ -10,68 +9,113 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
+
+from benchmarks.chart import bar_chart
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[1] / "shared" / "peers"
-
-WORKLOADS = {
-    "chain, 64 in flight (steps/s)": ["chain"],
-    "chain, 256 in flight (steps/s)": ["chain", "--in-flight", "256"],
-    "fanout, 10,000 (items/s)": ["fanout", "--items", "10000"],
-    "accept (starts/s)": ["accept"],
-    "latency, p50 (ms)": ["latency"],
-    "launch to first result (s)": ["footprint"],
-}
 QUIET = 0.1  # cores; a run beside more than this is marked
 
+OURS = {
+    "SQLite": "sqlite",
+    "SQLite, async": "sqlite-async",
+    "PostgreSQL": "postgres",
+    "PostgreSQL, async": "postgres-async",
+}
+LATENCY_PEERS = {"DBOS, SQLite": "sqlite", "DBOS, PostgreSQL": "postgres"}
 
-def engines(folder, variants):
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    workload: str
+    goal: float  # times the best peer's figure
+    more_is_better: bool = True
+    field: str = "value"
+
+
+ROWS = [
+    Row("chain, 64 in flight (steps/s)", "chain", 3),
+    Row("chain, 256 in flight (steps/s)", "chain --in-flight 256", 3),
+    Row("fanout, 10,000 (items/s)", "fanout --items 10000", 5),
+    Row("accept (starts/s)", "accept", 3),
+    Row("latency, p50 (ms)", "latency", 0.5, False),
+    Row("launch to first result (s)", "footprint", 1.5, False),
+    Row("idle RSS (MB)", "footprint", 1, False, "idle_rss_mb"),
+]
+
+
+def engines(folder, workload):
     def peer(name, *options):
         return [folder / name / "venv/bin/python", "-B", SHARED / f"{name}_peer.py", *options]
 
-    ours = {name: [sys.executable, HERE / "driver.py", "--variant", name] for name in variants}
-    found = {"Restate": peer("restate")} | ours
-    if (folder / "dbos").exists():
-        found["DBOS"] = peer("dbos", "--variant", "sqlite")
+    found = {"Restate": peer("restate")}
+    for name, variant in OURS.items():
+        found[name] = [sys.executable, HERE / "driver.py", "--variant", variant]
+    if workload == "latency":  # the only one where DBOS is the peer to beat
+        found |= {name: peer("dbos", "--variant", each) for name, each in LATENCY_PEERS.items()}
     return found
+
+
+def measure(rows, folder, runs, seconds):
+    lines = defaultdict(lambda: defaultdict(list))
+    for _ in range(runs):
+        for workload in dict.fromkeys(row.workload for row in rows):
+            for name, command in engines(folder, workload).items():
+                text = subprocess.check_output([*command, *workload.split(), "--seconds", seconds])
+                print(text.decode().strip(), file=sys.stderr)
+                lines[workload][name].append(json.loads(text))
+    return lines
+
+
+def medians(row, lines):
+    runs = lines[row.workload]
+    return {name: statistics.median(run[row.field] for run in runs[name]) for name in runs}
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 50 else f"{value:.2f}"
+
+
+def table(rows, lines):
+    yield f"| | Goal | Restate | {' | '.join(OURS)} |\n|---|{'--:|' * (2 + len(OURS))}"
+    notes = []
+    for row in rows:
+        figures = medians(row, lines)
+        peers = {name: figure for name, figure in figures.items() if name not in OURS}
+        best = (max if row.more_is_better else min)(peers.values())
+        cells = [f"{'≥' if row.more_is_better else '≤'} {row.goal:g}x"]
+        for name in ("Restate", *OURS):
+            ratio = f" ({figures[name] / best:.2f}x)" if name in OURS else ""
+            noisy = any(run["other_cores"] > QUIET for run in lines[row.workload][name])
+            cells.append(number(figures[name]) + ratio + "*" * noisy)
+        yield f"| {row.label} | {' | '.join(cells)} |"
+        notes += [f"{row.label}, {name}: {number(peers[name])}" for name in list(peers)[1:]]
+    yield from ["", *notes, f"* in some run, other processes used more than {QUIET} cores"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path, help="where setup.sh installed them")
+    parser.add_argument("peers", type=Path, help="where the peers are, or will be, installed")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--seconds", default="10")
-    parser.add_argument("--variants", nargs="+", default=["sqlite", "postgres"])
+    parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
-    commands = engines(options.peers, options.variants)
-    lines = defaultdict(list)
-    for _ in range(options.runs):
-        for row, workload in WORKLOADS.items():
-            for name, command in commands.items():
-                if name != "DBOS" or workload == ["latency"]:  # where it is the one to beat
-                    text = subprocess.check_output(
-                        [*command, *workload, "--seconds", options.seconds]
-                    )
-                    print(text.decode().strip(), file=sys.stderr)
-                    lines[row, name].append(json.loads(text))
-
-    def cell(row, name, field="value"):
-        runs = lines[row, name]
-        if not runs or any(run.get(field) is None for run in runs):
-            return ""
-        value, base = (
-            statistics.median(r[field] for r in lines[row, n]) for n in (name, "Restate")
-        )
-        text = f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
-        noisy = "*" * any(run["other_cores"] > QUIET for run in runs)
-        return text + ("" if name == "Restate" else f" ({value / base:.2f}x)") + noisy
-
-    print(f"| | {' | '.join(commands)} |\n|---|{'--:|' * len(commands)}")
-    for row in WORKLOADS:
-        print(f"| {row} | {' | '.join(cell(row, name) for name in commands)} |")
-    print(f"| idle RSS (MB) | {' | '.join(cell(row, name, 'idle_rss_mb') for name in commands)} |")
-    print(f"\n* in some run, other processes used more than {QUIET} cores")
+    if missing := [name for name in ("restate", "dbos") if not (options.peers / name).exists()]:
+        subprocess.run([SHARED / "setup.sh", options.peers, *missing], check=True, stdout=2)
+    rows = [row for row in ROWS if not options.only or row.workload.split()[0] in options.only]
+    lines = measure(rows, options.peers, options.runs, options.seconds)
+    print(*table(rows, lines), sep="\n")
+    if options.chart:
+        panels = {}
+        for row in rows:
+            title = f"{row.label}: {'more' if row.more_is_better else 'less'} is better"
+            figures = medians(row, lines)
+            panels[title] = [(name, each, number(each)) for name, each in figures.items()]
+        options.chart.write_text(bar_chart(panels, highlighted=OURS))
 
 
 if __name__ == "__main__":

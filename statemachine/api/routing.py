@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
@@ -26,7 +27,7 @@ class Body(BaseModel):
 
 
 class Query(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,7 @@ class Route:
             elif name == "request":
                 arguments[name] = request
             elif name == "query":
-                given = {key: text for key, text in request.query.items() if text}
-                arguments[name] = _check(kind, given, "the query")
+                arguments[name] = _query(kind, tuple(request.query.items()))
             elif name == "body":
                 raw = await read_body(request, engine.settings.max_request_bytes)
                 arguments[name] = raw if kind is bytes else _check(kind, json(raw), "the body")
@@ -153,6 +153,11 @@ def json(raw: bytes) -> Json:
         return parse(raw) if raw else {}
     except ValueError as error:
         raise BadRequest(f"the body is not valid JSON: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _query(model: type[BaseModel], pairs: tuple[tuple[str, str], ...]) -> BaseModel:
+    return _check(model, {key: text for key, text in pairs if text}, "the query")
 
 
 def _check(model: type[BaseModel], data: Json, what: str) -> BaseModel:

@@ -44,8 +44,9 @@ def caught(mutation):
 
 
 def test_a_removed_fence_is_caught():
-    """The old owner's commit collides with the new one's history, forks it, or leaves rows."""
-    assert re.search("failed: history|commits once|left over|has a lease", caught("no-fence"))
+    """The old owner's commit collides with the new one's work, forks it, or leaves rows."""
+    signs = "failed: history|commits once|after its result's commit|left over|has a lease"
+    assert re.search(signs, caught("no-fence"))
 
 
 def test_an_effect_released_before_its_commit_is_caught():
