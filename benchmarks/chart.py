@@ -24,5 +24,7 @@ def bar_chart(panels, highlighted):
             ]
         tops[column] = top + LINE
     size = f'width="{2 * PANEL + 15}" height="{max(tops)}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
     return "\n".join([head, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"])

@@ -8,14 +8,14 @@ from functools import lru_cache
 from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from statemachine.api.auth import bearer
+from statemachine.api.bodies import SIGN_IN_BYTES, check, json, read_body
 from statemachine.api.sessions import session_token
 from statemachine.engine.access import Caller, Role
 from statemachine.engine.engine import Engine
-from statemachine.engine.refusals import BadRequest, OverLimit
-from statemachine.language.data import Json, encode, parse
+from statemachine.language.data import Json, encode
 from statemachine.triggers.service import Triggers
 
 Handler = Callable[..., Awaitable[web.StreamResponse]]
@@ -23,11 +23,11 @@ H = TypeVar("H", bound=Handler)
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
 class Query(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, defer_build=True)
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,10 @@ class Route:
             elif name == "query":
                 arguments[name] = _query(kind, tuple(request.query.items()))
             elif name == "body":
-                raw = await read_body(request, engine.settings.max_request_bytes)
-                arguments[name] = raw if kind is bytes else _check(kind, json(raw), "the body")
+                small = self.role is None and kind is not bytes
+                limit = SIGN_IN_BYTES if small else engine.settings.max_request_bytes
+                raw = await read_body(request, limit)
+                arguments[name] = raw if kind is bytes else check(kind, json(raw), "the body")
         if self.role is not None and caller.definitions is not None:
             await self._check_limits(engine, caller, arguments)
         if self.audited:  # a caller who hangs up must not leave a change unrecorded
@@ -135,46 +137,9 @@ class Routes(list[Route]):
         return add
 
 
-async def read_body(request: web.Request, limit: int) -> bytes:
-    try:
-        if (request.content_length or 0) <= limit:
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        pass
-    except web.RequestPayloadError:
-        raise BadRequest("the body does not fit its Content-Encoding or its length") from None
-    raise OverLimit(
-        f"the body is over {limit:,} bytes; send less, or raise STATEMACHINE_MAX_REQUEST_BYTES"
-    )
-
-
-def json(raw: bytes) -> Json:
-    try:
-        return parse(raw) if raw else {}
-    except ValueError as error:
-        raise BadRequest(f"the body is not valid JSON: {error}") from None
-
-
 @lru_cache(maxsize=256)
 def _query(model: type[BaseModel], pairs: tuple[tuple[str, str], ...]) -> BaseModel:
-    return _check(model, {key: text for key, text in pairs if text}, "the query")
-
-
-def _check(model: type[BaseModel], data: Json, what: str) -> BaseModel:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        known = ", ".join(info.alias or name for name, info in model.model_fields.items())
-        causes = []
-        for each in error.errors()[:10]:
-            place = ".".join(map(str, each["loc"]))[:100]
-            if each["type"] == "extra_forbidden":
-                causes.append(f"{place!r} is not one of its fields, which are {known}")
-            elif place:
-                causes.append(f"{place}: {each['msg'][0].lower()}{each['msg'][1:]}")
-            else:
-                causes.append(f"it must be a JSON object with the fields {known}")
-        raise BadRequest(f"in {what}, " + "; ".join(causes)) from None
+    return check(model, {key: text for key, text in pairs if text}, "the query")
 
 
 def reply(data: Json, status: int = 200) -> web.Response:

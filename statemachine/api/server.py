@@ -53,7 +53,11 @@ async def serving(
             app = make_app(engine, triggers, link)
             # A caller who hangs up is cancelled, so that a long poll takes no task for nobody.
             runner = web.AppRunner(
-                app, access_log=None, handler_cancellation=True, shutdown_timeout=2
+                app,
+                access_log=None,
+                handler_cancellation=True,
+                shutdown_timeout=2,
+                auto_decompress=False,
             )
             await runner.setup()
             listening.push_async_callback(runner.cleanup)

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from statemachine.language.data import dumps
+from statemachine.posix import try_lock
 from statemachine.store.database import BadRow, Change, Fenced, Row, StoreError, UnknownOutcome
-from statemachine.store.locks import try_lock
 
 OLDEST = (3, 35)  # the first with RETURNING
 READERS = 4
@@ -102,7 +102,7 @@ class SQLite:
 
     def _connect(self, timeout: float) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path or "", timeout, isolation_level=None, check_same_thread=False
+            self._path or "", timeout=timeout, isolation_level=None, check_same_thread=False
         )
         self._connections.append(connection)
         return connection
