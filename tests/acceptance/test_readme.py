@@ -9,6 +9,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+from tests.docs.pages import blocks
 from tests.support import needs
 from tests.support.needs import ROOT
 from tests.support.postgres import free_port
@@ -23,13 +24,14 @@ class Newcomer:
         self.folder, self.port, self.demo_port = folder, str(free_port()), str(free_port())
         (folder / "definitions").mkdir()
         for path in ROOT.glob("definitions/*.*"):
-            if path.name.startswith(("hello", "users")):
-                (folder / "definitions" / path.name).write_text(self.localised(path))
+            if path.name.startswith(("hello", "count-words", "users")):
+                (folder / "definitions" / path.name).write_text(self.localised(path.read_text()))
         shutil.copy(ROOT / "Makefile", folder)
-        blocks = re.findall(r"```sh\n(.*?)```", self.localised(ROOT / "README.md"), re.S)
-        self.commands = "".join(blocks).replace("\\\n", "").splitlines()
-        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "STATEMACHINE_PORT": self.port}
-        # The wheel stands in for the Makefile's own install.
+        typed = [each.text for each in blocks("README.md") if each.language == "sh"]
+        self.lines = self.localised("".join(typed)).splitlines()
+        # The wheel stands in for `pip install .`, and for the Makefile's own install.
+        path = f"{folder / '.venv/bin'}:{os.environ['PATH']}"
+        env = {"PATH": path, "HOME": str(folder), "STATEMACHINE_PORT": self.port}
         (folder / ".venv/bin").mkdir(parents=True)
         (folder / ".venv/bin/statemachine").symlink_to(installed_command)
         (folder / ".venv/bin/pip").touch()
@@ -37,11 +39,12 @@ class Newcomer:
             (folder / name).touch()
         self.options = {"cwd": folder, "env": env, "text": True, "shell": True}
 
-    def localised(self, path):
-        return path.read_text().replace(":8080", f":{self.port}").replace("8765", self.demo_port)
+    def localised(self, text):
+        return text.replace(":8080", f":{self.port}").replace("8765", self.demo_port)
 
-    def command(self, start):
-        return next(line for line in self.commands if line.startswith(start))
+    def command(self, part):
+        [line] = [line for line in self.lines if part in line]
+        return line
 
     def type(self, command):
         return subprocess.run(command, capture_output=True, timeout=60, **self.options)
@@ -74,28 +77,33 @@ class Newcomer:
         shutil.rmtree(out)
 
 
-def test_the_first_example_runs_by_curl_and_by_the_run_command(tmp_path, installed_command):
+def test_the_first_screen_shows_a_real_file_and_runs_it(tmp_path, installed_command):
+    user = Newcomer(tmp_path, installed_command)
+    shown, install, *_ = blocks("README.md")
+
+    result = user.type(user.command("statemachine run"))
+
+    assert shown.text == (ROOT / "definitions/count-words.asl.yaml").read_text()
+    assert install.text.partition("#")[0].split() == ["pip", "install", "."]
+    assert json.loads(result.stdout) == json.loads(install.text.rpartition("#")[2]) == {"words": 3}
+
+
+def test_make_run_serves_the_webhook_and_the_users_example(tmp_path, installed_command):
     needs.program("curl")
     needs.program("make")
     user = Newcomer(tmp_path, installed_command)
-    run = user.command(".venv/bin/statemachine run")
 
-    early = user.type(run)
-    assert (early.returncode, early.stdout) == (1, "")
-    assert "start the demo API with: python3 definitions/users_server.py" in early.stderr
+    def curl(part):
+        return json.loads(user.type(f"{user.command('AUTH=')}\n{user.command(part)}").stdout)
 
-    with user.background(user.command("python3 definitions/users_server.py")):
-        result = user.type(run)
-        assert result.returncode == 0, result.stderr
-        user.check_reports(json.loads(result.stdout))
+    with user.background(user.command("make run")) as server:
+        assert f"http://127.0.0.1:{user.port}" in server.stdout.readline()
+        printed = next(line for line in server.stdout if "curl " in line)
+        assert json.loads(user.type(printed).stdout)["output"] == {"greeting": "Hello, world!"}
+        assert curl("/hooks/") == {"words": 3}
 
-        with user.background(user.command("make run")) as server:
-            assert f"http://127.0.0.1:{user.port}" in server.stdout.readline()
-            printed = next(line for line in server.stdout if "curl " in line)
-            assert json.loads(user.type(printed).stdout)["output"] == {"greeting": "Hello, world!"}
-            user.check_reports(json.loads(user.type(user.command("curl")).stdout)["output"])
-
-
-def test_the_readme_links_every_docs_page_and_no_other():
-    linked = set(re.findall(r"\]\((docs/[^)#]+\.md)", (ROOT / "README.md").read_text()))
-    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+        assert "start the demo API with: python3" in curl("/v1/executions")["cause"]
+        with user.background(user.command("users_server.py")):
+            user.check_reports(curl("/v1/executions")["output"])
+            alone = user.type("statemachine run definitions/users.asl.yaml")
+            user.check_reports(json.loads(alone.stdout))
