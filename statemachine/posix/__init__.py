@@ -56,9 +56,9 @@ def on_stop_signal(loop: "AbstractEventLoop", stop: Callable[[], object]) -> Non
         loop.add_signal_handler(number, asked)
 
 
-def lock(file: BufferedWriter, *, shared: bool = False) -> None:
+def lock(file: BufferedWriter) -> None:
     """Waits for it. The system releases it when the file closes, however its holder dies."""
-    fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+    fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def try_lock(path: os.PathLike[str]) -> BufferedWriter | None:

@@ -5,12 +5,14 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from statemachine.posix import try_lock
 from statemachine.tasks.bindings import Bindings
 from statemachine.tasks.python import isolated
 from statemachine.tasks.router import Router
@@ -151,6 +153,29 @@ async def test_workers_stay_warm_reload_stop_on_a_cancel_and_retire_when_idle(be
 
     idle = await bench.call("pid", needs=()).result()
     await until(lambda: not psutil.pid_exists(idle))
+
+
+async def test_a_build_deletes_the_environments_that_have_long_been_unused(bench, monkeypatch):
+    def unused_for(days, folder):
+        (folder / "site-packages").mkdir(parents=True, exist_ok=True)
+        (lock := folder.with_suffix(".lock")).touch()
+        os.utime(lock, (time.time() - days * 86_400,) * 2)
+        return lock
+
+    monkeypatch.setattr(isolated, "SWEEP_SECONDS", 0.02)
+    await bench.call("pid", python=sys.executable).result()
+    [in_use] = [path for path in bench.cache.iterdir() if path.is_dir()]
+    lock = unused_for(100, in_use)
+    await until(lambda: lock.stat().st_mtime > time.time() - 60)  # its server says otherwise
+    unused_for(44, bench.cache / "monthly")
+    unused_for(46, bench.cache / "old")
+
+    with try_lock(unused_for(46, bench.cache / "being-built")):
+        await bench.call("pid", needs=()).result()
+
+    left = {path.name for path in bench.cache.iterdir() if path.is_dir()}
+    assert {in_use.name, "monthly", "being-built"} < left and "old" not in left
+    assert (in_use / "ready").exists()
 
 
 async def test_an_edited_requirements_file_serves_new_calls_while_old_ones_finish(bench):

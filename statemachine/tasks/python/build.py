@@ -2,6 +2,7 @@
 
 An environment is a folder named by a digest of all that went into it. Whoever holds its lock may
 build it, and it counts only once it has the file `ready`, so a killed build is simply done again.
+Each build deletes the environments that have long been unused; a lock file's time is the last use.
 Progress goes to stderr, and the answer to stdout as JSON.
 """
 
@@ -12,6 +13,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +24,8 @@ from statemachine.tasks.python.interpreter import without_server_packages
 
 Requirements: TypeAlias = str | list[str] | None
 Stamps: TypeAlias = dict[str, list[int]]
+
+KEPT_DAYS = 45  # so that a monthly job keeps its environment
 
 _OLDEST = [3, 10]
 _SUPPORT = {"msgspec": "0.19", "pydantic": "2.10"}  # what a worker imports, and the oldest that do
@@ -161,13 +166,41 @@ def _build(folder: Path, python: str, requirements: Requirements, lock: int) -> 
         run(f"install {' and '.join(_SUPPORT)} for {python}", *pip, "--target", support, *wanted)
 
 
+def note_use(folder: Path) -> None:
+    with suppress(OSError):  # a cache that is read-only is not pruned either
+        os.utime(folder.with_suffix(".lock"))
+
+
+def _claim(folder: Path) -> bool:
+    """Whether it is ready. If so, nobody is deleting it or will soon."""
+    if not (folder / "ready").exists():
+        return False
+    with suppress(OSError), folder.with_suffix(".lock").open("ab") as lock:
+        posix.lock(lock)
+        note_use(folder)
+    return (folder / "ready").exists()
+
+
+def _prune(environments: Path) -> None:
+    # The empty lock files stay: deleting one would let two processes each hold a lock of that name.
+    for folder in filter(Path.is_dir, list(environments.iterdir())):
+        with suppress(OSError):
+            if lock := posix.try_lock(folder.with_suffix(".lock")):
+                with lock:
+                    if time.time() - os.stat(lock.name).st_mtime > KEPT_DAYS * 86_400:
+                        print(f"Deleting {folder}, unused for {KEPT_DAYS} days", file=sys.stderr)
+                        (folder / "ready").unlink(missing_ok=True)  # first, in case of a crash
+                        shutil.rmtree(folder)
+
+
 def prepare(python: str | None, requirements: Requirements) -> dict[str, Any]:
     python = _locate(python) if python else sys.executable
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
     while True:
         name, stamps = _identify(python, requirements)
         folder = cache / "statemachine/environments" / name
-        if (ready := folder / "ready").exists():
+        ready = folder / "ready"
+        if _claim(folder):
             break
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -181,6 +214,7 @@ def prepare(python: str | None, requirements: Requirements) -> dict[str, Any]:
             if ready.exists():
                 print("Another process has built it", file=sys.stderr)
                 continue
+            _prune(folder.parent)
             shutil.rmtree(folder, ignore_errors=True)
             try:
                 _build(folder, python, requirements, lock.fileno())

@@ -13,7 +13,7 @@ from typing import Any
 
 from statemachine.posix.trees import Output, Spawner, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
-from statemachine.tasks.python.build import Stamps, stamp
+from statemachine.tasks.python.build import Stamps, note_use, stamp
 from statemachine.tasks.python.interpreter import IsolatedInterpreter
 from statemachine.tasks.python.runner import PythonRunner
 
@@ -29,8 +29,9 @@ _CAUSE_END = 2000
 
 
 class _Ready:
-    def __init__(self, runner: PythonRunner, stamps: Stamps) -> None:
+    def __init__(self, runner: PythonRunner, stamps: Stamps, folder: Path) -> None:
         self.runner = runner
+        self.folder = folder
         self.stamps = stamps
         self.used = time.monotonic()
 
@@ -127,7 +128,7 @@ class IsolatedRunner:
             return
         interpreter = IsolatedInterpreter(answer["python"], answer["support"])
         runner = PythonRunner(self._workspace, self._max_bytes, interpreter)
-        self._ready[environment] = _Ready(runner, answer["stamps"])
+        self._ready[environment] = _Ready(runner, answer["stamps"], Path(answer["support"]).parent)
         self._sweep_later()
         seconds = time.monotonic() - began
         for attempt in build.waiting:
@@ -155,6 +156,7 @@ class IsolatedRunner:
         self._sweeper = None
         now = time.monotonic()
         for environment, ready in list(self._ready.items()):
+            note_use(ready.folder)
             if ready.runner.busy:
                 ready.used = now
             elif now - ready.used > IDLE_SECONDS:
