@@ -5,6 +5,8 @@ from importlib import import_module
 
 import click
 
+from statemachine.cli.faults import in_one_line
+
 # By section and name: the command's module in `commands`, and its line in the help.
 SECTIONS = {
     "Write, with no server": {
@@ -86,7 +88,11 @@ class _Commands(Mapping[str, click.Command]):
         return len(_MODULES)
 
 
-class _Sections(click.Group):
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        with in_one_line():
+            return super().invoke(ctx)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
         for title, section in SECTIONS.items():
@@ -95,7 +101,7 @@ class _Sections(click.Group):
 
 
 @click.group(
-    cls=_Sections,
+    cls=_Main,
     commands=_Commands(),
     context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 done, 1 failed or refused, 2 wrong usage, 5 still running, "

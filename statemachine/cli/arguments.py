@@ -1,6 +1,7 @@
 """Arguments and flags that commands share."""
 
-import re
+import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,8 @@ import click
 
 from statemachine.cli.options import F, Seconds, option
 from statemachine.cli.remote import complete_definition
+
+_EXAMPLE = """; give JSON such as '{"limit": 10}', or @FILE"""
 
 
 def definition_argument(required: bool = True) -> Callable[[F], F]:
@@ -36,28 +39,29 @@ def waiting_options(command: F) -> F:
 
 def read_json(given: str, hint: str) -> Any:
     """JSON, or @FILE, or - for stdin."""
-    import json
-
     from statemachine.language.data import parse
+    from statemachine.language.documents import read_document
+    from statemachine.language.errors import Invalid, printable
 
     file = "stdin" if given == "-" else given[1:] if given.startswith("@") else None
-    text = given
     try:
-        if file is not None:
+        if file is None:
+            raw = os.fsencode(given)
+        else:
             raw = sys.stdin.buffer.read() if given == "-" else Path(file).read_bytes()
-            text = raw.decode(json.detect_encoding(raw))
-        return parse(text)
+        text = raw.decode(json.detect_encoding(raw)).rstrip()
+        if not text:
+            cause = f"{file or 'it'} is empty; give JSON such as {{}}"
+            raise click.BadParameter(cause, param_hint=hint)
+        # Any other text would be read as YAML there.
+        return read_document(text) if text.lstrip().startswith(("{", "[")) else parse(text)
     except OSError as error:
         message = f"cannot read {file}: {error.strerror}"
     except UnicodeError:
         message = f"{file or 'it'} is not UTF-8; save it as UTF-8"
+    except Invalid as invalid:
+        problem = invalid.problems[0]
+        message = f"{file}:{problem.line}: {problem}" if file else f"{problem}{_EXAMPLE}"
     except ValueError as error:
-        if not text.strip():
-            message = f"{file or 'it'} is empty; give JSON such as {{}}"
-        elif file is None:
-            message = f"""{error}; give JSON such as '{{"limit": 10}}', or @FILE"""
-        else:
-            offset = re.search(r"\(byte (\d+)\)", str(error))
-            line = text.encode()[: int(offset[1]) if offset else 0].count(b"\n") + 1
-            message = f"{file}:{line}: {error}" if offset else f"{file}: {error}"
-    raise click.BadParameter(message, param_hint=hint)
+        message = f"{file}: {error}; give JSON such as {{}}" if file else f"{error}{_EXAMPLE}"
+    raise click.BadParameter(printable(message), param_hint=hint)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -29,6 +29,26 @@ class Seconds(click.FloatRange):
         return seconds
 
 
+class Place(click.Path):
+    def __init__(self, **checks: Any) -> None:
+        super().__init__(path_type=Path, **checks)
+
+    def fail(self, message: str, *where: Any, **named: Any) -> NoReturn:
+        kind = "folder" if not self.file_okay else "path" if self.dir_okay else "file"
+        fix = f"give a {kind} that this user can read"
+        super().fail(f"{message.rstrip('.')}; {fix}", *where, **named)
+
+
+FILE = Place(exists=True, dir_okay=False)
+NEW_FILE = Place(dir_okay=False)  # it need not exist
+NEW_FOLDER = Place(file_okay=False)
+FILE_OR_FOLDER = Place(exists=True)
+
+
+def data_option(help: str) -> Callable[[F], F]:
+    return option("--data", default=".statemachine", type=NEW_FOLDER, help=help)
+
+
 def settings_options(command: F) -> F:
     """The flags for `Settings`, under the names of its fields."""
     for field in reversed(fields(Settings)):
@@ -45,6 +65,6 @@ def settings_options(command: F) -> F:
             command = add(command)
     return option(
         "--bindings",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=FILE,
         help="A file that maps ARNs to local resources. By default the workspace's bindings.yaml.",
     )(command)

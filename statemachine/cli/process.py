@@ -1,17 +1,22 @@
 """Running the engine as this process's job."""
 
 import asyncio
+import errno
 import gc
 import logging
 import os
 import sys
 from collections.abc import Collection, Coroutine
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from statemachine import posix
+from statemachine.cli.faults import failing_to
 from statemachine.engine.refusals import Refusal
+from statemachine.extras import missing
 from statemachine.language.errors import Invalid
 from statemachine.observability.logs import FORMATS
 from statemachine.store.database import StoreError
@@ -34,6 +39,25 @@ def run_engine(main: Coroutine[Any, Any, T], level: int) -> T:
         return asyncio.run(main)
     except (StoreError, Refusal, Invalid) as error:
         raise click.ClickException(str(error)) from None
+
+
+def check_writable(folder: Path) -> None:
+    """Makes it if need be. Raises OSError."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, str(folder))
+
+
+def check_artifacts(place: str) -> None:
+    """At the start, and not once a task has done its work and has a file to keep."""
+    if place.startswith("s3://"):
+        if not find_spec("botocore"):
+            raise click.ClickException(f"--artifacts in S3 needs {missing('aws')}")
+    elif "://" in place:
+        raise click.BadParameter("give a folder or s3://BUCKET/PREFIX", param_hint="--artifacts")
+    elif place:
+        with failing_to(f"write to {place}", "choose another folder with --artifacts"):
+            check_writable(Path(place))
 
 
 def _set_up_log(level: int) -> None:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 0.5  # seconds between looks
 
-Stamp = tuple[str, int, int]  # a file's name, time of change and size
+Stamp = tuple[Path, int, int]  # with its time of change and its size
 
 _FILE = re.compile(r"([^.].*)\.asl\.(json|ya?ml)")
 
@@ -28,10 +28,15 @@ def definition_name(path: Path) -> str | None:
 
 def definition_files(folder: Path) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
-    for path in sorted(folder.glob("*.asl.*")):
-        if name := definition_name(path):
-            found.setdefault(name, []).append(path)
+    for name in sorted(os.listdir(folder)):
+        if (match := _FILE.fullmatch(name)) and (path := folder / name).is_file():
+            found.setdefault(match[1], []).append(path)
     return found
+
+
+def _stamp(path: Path) -> Stamp:
+    stat = path.stat()
+    return path, stat.st_ctime_ns, stat.st_size
 
 
 class Workspace:
@@ -52,7 +57,7 @@ class Workspace:
             changed, seconds = await asyncio.to_thread(self._scan)
             self._pause = max(INTERVAL, 20 * seconds)  # a huge folder must not eat a core
             for name, stamps in sorted(changed.items()):
-                await self._deploy(name, [self._folder / file for file, _, _ in stamps])
+                await self._deploy(name, [path for path, _, _ in stamps])
                 self._seen[name] = stamps
         except (Unavailable, StoreError, OSError):
             pass  # the next look tries again, and the engine reports failing storage
@@ -60,11 +65,8 @@ class Workspace:
     def _scan(self) -> tuple[dict[str, list[Stamp]], float]:
         """The definitions whose files changed, and the CPU time that it took to find them."""
         began = thread_time()
-        found: dict[str, list[Stamp]] = {}
-        for entry in sorted(os.scandir(self._folder), key=lambda entry: entry.name):
-            if (match := _FILE.fullmatch(entry.name)) and entry.is_file():
-                stat = entry.stat()
-                found.setdefault(match[1], []).append((entry.name, stat.st_ctime_ns, stat.st_size))
+        files = definition_files(self._folder)
+        found = {name: list(map(_stamp, paths)) for name, paths in files.items()}
         changed = {name: stamps for name, stamps in found.items() if stamps != self._seen.get(name)}
         return changed, thread_time() - began
 

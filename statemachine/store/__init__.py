@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from statemachine.store.database import Database, StoreError
+from statemachine.store.database import Database
 from statemachine.store.migrations import migrate
+
+FILE = "statemachine.db"
 
 
 async def open_database(url: str | None, folder: Path | None, lease: float = 10) -> Database:
@@ -12,16 +14,11 @@ async def open_database(url: str | None, folder: Path | None, lease: float = 10)
     if url is None:
         from statemachine.store.sqlite import SQLite
 
-        database = SQLite(folder / "statemachine.db" if folder else None)
-    elif url.startswith(("postgres://", "postgresql://")):
+        database = SQLite(folder / FILE if folder else None)
+    else:
         from statemachine.store.postgres import PostgreSQL
 
         database = await PostgreSQL.connect(url, lease)
-    else:
-        raise StoreError(
-            "--database is not a URL like postgresql://USER:PASSWORD@HOST/NAME; "
-            "leave it out to use SQLite in --data"
-        )
     try:
         await migrate(database)
     except BaseException:

@@ -8,11 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from statemachine.posix import try_lock
-from statemachine.store import open_database
+from statemachine.store import FILE, open_database
 from statemachine.store.database import StoreError
 from statemachine.store.migrations import scripts
-
-FILE = "statemachine.db"
 
 # The nodes that held these executions have no part in the copy.
 _DISOWN = """
@@ -45,7 +43,10 @@ async def back_up(url: str | None, folder: Path, to: Path) -> None:
 
 async def restore(backup: Path, url: str | None, folder: Path) -> None:
     """Into a store that has never been used, so that nothing is overwritten."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not backup.is_file():
+        raise StoreError(f"there is no file {backup}; give one that `statemachine backup` wrote")
+    with _writing_in(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # SQLite would play a log that was left behind into the restored file, and ruin it.
     for file in (folder / FILE, folder / f"{FILE}-wal") if url is None else ():
         if file.exists():
@@ -67,7 +68,10 @@ async def restore(backup: Path, url: str | None, folder: Path) -> None:
 async def move(folder: Path, url: str) -> Path:
     """Returns where the SQLite file is set aside, so that no server goes on using it."""
     aside = folder / f"{FILE}.moved"
-    lock = try_lock((folder / FILE).with_suffix(".lock"))
+    if not (folder / FILE).is_file():
+        raise StoreError(f"there is no store in {folder}; give the server's folder as --data")
+    with _writing_in(folder):
+        lock = try_lock((folder / FILE).with_suffix(".lock"))
     if lock is None:
         raise StoreError(f"a server is using {folder}; stop it first")
     with lock:
@@ -88,9 +92,18 @@ def _shelf(folder: Path) -> str:
 
 
 @contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "choose a folder that exists and that this user can write to"
+        raise StoreError(f"cannot write to {folder}: {error.strerror}; {fix}") from error
+
+
+@contextmanager
 def _scratch(beside: Path) -> Iterator[Path]:
     try:
-        with TemporaryDirectory(dir=beside, prefix=".statemachine-") as name:
+        with _writing_in(beside), TemporaryDirectory(dir=beside, prefix=".statemachine-") as name:
             yield Path(name)
     except sqlite3.Error as error:
         raise StoreError(f"cannot copy the store: {error}") from error
@@ -136,6 +149,8 @@ async def _from_postgres(url: str, file: Path) -> None:
 
     with closing(sqlite3.connect(file)) as copy:
         async with session(url, isolation="repeatable_read", readonly=True) as source:
+            if not await source.fetchval("SELECT to_regclass('migrations')"):
+                raise StoreError("no server has used that database; check --database")
             applied = {row[0] for row in await source.fetch("SELECT number FROM migrations")}
             if applied != scripts().keys():
                 raise StoreError("the database is another version's; back up with that version")

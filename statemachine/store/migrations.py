@@ -5,6 +5,12 @@ from importlib.resources import files
 
 from statemachine.store.database import Database, StoreError
 
+_FIXES = {  # by PostgreSQL's error code
+    "25006": "give the primary server, not a replica",
+    "3F000": "create the schema that search_path names",
+    "42501": "make the user its owner, or grant the user CREATE on its schema",
+}
+
 
 def scripts() -> dict[int, str]:
     folder = files(__package__) / "schema"
@@ -13,6 +19,15 @@ def scripts() -> dict[int, str]:
 
 
 async def migrate(database: Database) -> None:
+    try:
+        await _migrate(database)
+    except StoreError as error:
+        if fix := _FIXES.get(getattr(error.__cause__, "sqlstate", "")):
+            raise StoreError(f"cannot set up the database: {error}; {fix}") from error
+        raise
+
+
+async def _migrate(database: Database) -> None:
     known = scripts()
     async with database.transaction() as transaction:
         await transaction.script(

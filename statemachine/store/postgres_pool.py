@@ -8,6 +8,8 @@ from typing import Any, Self, TypeVar
 
 import asyncpg
 
+from statemachine.store.postgres_faults import connecting
+
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -84,9 +86,10 @@ class Pool:
 
     @classmethod
     async def open(cls, url: str, lease: float) -> Self:
-        async with lone_connection(url) as first:
-            # A pooler greets its clients with a process id of its own making.
-            pooled = await first.fetchval("SELECT pg_backend_pid()") != first.get_server_pid()
+        with connecting(url):
+            async with lone_connection(url) as first:
+                # A pooler greets its clients with a process id of its own making.
+                pooled = await first.fetchval("SELECT pg_backend_pid()") != first.get_server_pid()
         pool = await asyncpg.create_pool(
             url,
             min_size=0,

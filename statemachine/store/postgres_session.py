@@ -7,18 +7,20 @@ from typing import Any
 import asyncpg
 
 from statemachine.store.database import StoreError
+from statemachine.store.postgres_faults import connecting
+from statemachine.store.postgres_pool import CONNECT, FAILURES
 
 
 @asynccontextmanager
 async def session(url: str, **options: Any) -> AsyncIterator[Any]:
+    with connecting(url):
+        connection = await asyncpg.connect(url, timeout=CONNECT, statement_cache_size=0)
     try:
-        connection = await asyncpg.connect(url, timeout=5, statement_cache_size=0)
-        try:
-            async with connection.transaction(**options):
-                yield connection
-                # A copy names its statement, which a pooler would pass on to its next client.
-                await connection.execute("DEALLOCATE ALL")
-        finally:
-            connection.terminate()
-    except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, ValueError) as error:
+        async with connection.transaction(**options):
+            yield connection
+            # A copy names its statement, which a pooler would pass on to its next client.
+            await connection.execute("DEALLOCATE ALL")
+    except FAILURES as error:
         raise StoreError(f"cannot use PostgreSQL: {error}; check --database") from error
+    finally:
+        connection.terminate()

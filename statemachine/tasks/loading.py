@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from pkgutil import resolve_name
 
+from statemachine.extras import missing
 from statemachine.tasks.attempt import Attempt, Runner
 from statemachine.tasks.threads import in_thread
 
@@ -49,8 +50,7 @@ class LoadingRunner:
             self._runner = make(*self._arguments)
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and self._kind in EXTRAS:
-                fix = f"run pip install 'statemachine[{self._kind}]'"
-                cause = f"{self._kind} tasks need {(error.name or '').partition('.')[0]}; {fix}"
+                cause = f"{self._kind} tasks need {missing(self._kind)}"
             else:
                 logger.exception("cannot load the runner for %s tasks", self._kind)
                 cause = f"cannot load the runner for {self._kind} tasks: {error!r}"

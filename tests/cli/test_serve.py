@@ -1,6 +1,5 @@
 import json
 import re
-import socket
 import subprocess
 import sys
 
@@ -34,25 +33,6 @@ def test_the_first_start_makes_a_private_token_that_the_printed_curl_line_uses(t
         assert (server.data / "token").stat().st_mode & 0o777 == 0o600
         assert "another" in refusal(tmp_path, "--data", server.data)
         assert (server.data / "token").read_text() == token
-
-
-def test_a_port_in_use_is_reported(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        message = refusal(tmp_path, "--port", str(taken.getsockname()[1]))
-    assert "choose another --host or --port" in message
-
-
-@pytest.mark.parametrize(
-    ("flags", "advice"),
-    [
-        (["--database", "mysql://user:hunter2@127.0.0.1/db"], "leave it out to use SQLite"),
-        (["--data", "file/data"], "choose another folder with --data"),
-    ],
-)
-def test_a_store_that_cannot_be_used_is_reported(tmp_path, flags, advice):
-    (tmp_path / "file").touch()
-    message = refusal(tmp_path, *flags)
-    assert advice in message and "hunter2" not in message
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "10s"])

@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 import sys
 
 import pytest
@@ -27,7 +28,8 @@ async def test_a_missing_extra_is_one_line(tmp_path, monkeypatch, resource, libr
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, library, None)
     router, extra = Router(tmp_path, 1000, Bindings()), resource.partition(":")[0]
-    cause = f"{extra} tasks need {library}; run pip install 'statemachine[{extra}]'"
+    pip = f"{shlex.quote(sys.executable)} -m pip"
+    cause = f"{extra} tasks need the {extra} extra; run {pip} install 'statemachine[{extra}]'"
     for _ in range(2):
         assert await Probe(resource, None).on(router).failure() == ("States.Runtime", cause)
     await router.close()

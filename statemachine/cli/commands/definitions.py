@@ -1,13 +1,24 @@
 """`statemachine deploy` and `statemachine definitions`"""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from statemachine.cli.arguments import definition_argument
-from statemachine.cli.options import option
-from statemachine.cli.output import Columns, as_json, count_option, json_option, note, safe, table
+from statemachine.cli.definition_files import check
+from statemachine.cli.options import FILE_OR_FOLDER, option
+from statemachine.cli.output import (
+    Columns,
+    as_json,
+    count_option,
+    json_option,
+    note,
+    safe,
+    safe_lines,
+    table,
+)
 from statemachine.cli.remote import Failure, Remote, with_remote
 
 _COLUMNS = {"name": "name", "version": "version", "deployed": "created_at"}
@@ -15,9 +26,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
-@click.argument(
-    "paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]..."
-)
+@click.argument("paths", nargs=-1, type=FILE_OR_FOLDER, metavar="[PATH]...")
 @option("--name", help="The name for a single file. By default NAME, from NAME.asl.yaml.")
 @option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @json_option
@@ -68,20 +77,8 @@ def _named(paths: tuple[Path, ...], name: str | None) -> dict[str, Path]:
 
 
 def _checked(files: dict[str, Path]) -> dict[str, tuple[Path, bytes, Any]]:
-    from statemachine.language.definition import load
-    from statemachine.language.errors import Invalid, Problem
-
-    valid = {}
-    for name, path in files.items():
-        try:
-            program = load(source := path.read_bytes())
-            valid[name], problems = (path, source, program.document), program.warnings
-        except OSError as error:
-            problems = [Problem("", f"cannot read it: {error.strerror}")]
-        except Invalid as invalid:
-            problems = invalid.problems
-        for problem in problems:
-            note(problem.located(str(path)))
+    checked = ((name, path, check(path)) for name, path in files.items())
+    valid = {name: (path, found[1], found[0].document) for name, path, found in checked if found}
     if len(valid) < len(files):
         raise Failure(f"nothing was deployed: {len(files) - len(valid)} of {len(files)} invalid")
     return valid
@@ -139,10 +136,6 @@ def list_(remote: Remote, json: bool) -> None:
 @with_remote
 def show(remote: Remote, definition: str, version: int | None, json: bool) -> None:
     """Print a version's file."""
-    import sys
-
-    from statemachine.cli.output import safe_lines
-
     found = remote.call("GET", "definitions", definition, version=version)
     if json:
         click.echo(as_json(found))

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import click
 
+from statemachine.cli.definition_files import valid
+from statemachine.cli.faults import failing_to
+from statemachine.cli.options import FILE, NEW_FOLDER
 from statemachine.cli.output import as_json, note
 
 
 @click.command()
-@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", default=".", type=NEW_FOLDER)
 def init(folder: Path) -> None:
     """Make a project: a definition, its tasks and its tests.
 
@@ -25,7 +28,7 @@ def init(folder: Path) -> None:
         "tasks.py": starter.TASKS,
         "definition.schema.json": _schema() + "\n",
     }
-    try:
+    with failing_to(f"write to {folder}", "give init a folder that you can write to"):
         if taken := [file for file in files if (folder / file).exists()]:
             raise click.ClickException(f"{folder / taken[0]} exists; give init a new folder")
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,8 +41,6 @@ def init(folder: Path) -> None:
                 line for line in map(str.encode, starter.IGNORED) if line not in old.splitlines()
             ]
             ignored.write(b"\n" * (old[-1:] not in b"\n") + b"".join(line + b"\n" for line in new))
-    except OSError as error:
-        raise click.ClickException(f"cannot write to {folder}: {error.strerror}") from None
     for file in (*files, ".gitignore"):
         click.echo(folder / file)
     enter = "" if folder.samefile(".") else f"cd {shlex.quote(str(folder))} && "
@@ -59,19 +60,12 @@ def schema() -> None:
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 def graph(file: Path) -> None:
     """Print a definition as a Mermaid flowchart."""
-    from statemachine.language.definition import load
-    from statemachine.language.errors import Invalid
     from statemachine.language.mermaid import flowchart
 
-    try:
-        click.echo(flowchart(load(file.read_bytes()).document), nl=False)
-    except Invalid as invalid:
-        for problem in invalid.problems:
-            note(problem.located(str(file)))
-        raise SystemExit(1) from None
+    click.echo(flowchart(valid(file).document), nl=False)
 
 
 @click.command()

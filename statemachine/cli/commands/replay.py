@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from statemachine.cli.options import option
+from statemachine.cli.options import FILE, NEW_FILE, option
 from statemachine.cli.output import json_option
 from statemachine.cli.remote import Remote, with_remote
 
@@ -21,7 +21,7 @@ ENDINGS = click.Choice(["SUCCEEDED", "FAILED", "TIMED_OUT", "ABORTED"], case_sen
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @option("--last", default=100, type=click.IntRange(min=1), help="How many executions to replay.")
 @option("--definition", metavar="NAME", help="Whose executions; by default the file's name.")
 @option("--status", type=ENDINGS, help="Only those that ended so.")
@@ -93,7 +93,7 @@ def _print(verdict: "Verdict") -> None:
 @option("--name", help="The test's name.")
 @option(
     "--to",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=NEW_FILE,
     help="Add it to this test file, which may be new, instead of printing it.",
 )
 @with_remote
@@ -112,8 +112,11 @@ def save_test(remote: Remote, id: str, name: str | None, to: Path | None) -> Non
             draft = to.resolve().with_name(f".{to.name}.new")
             draft.write_bytes(text)
             draft.replace(to.resolve())
-        except (OSError, ValueError) as error:
-            raise click.ClickException(f"{to}: {getattr(error, 'strerror', error)}") from None
+        except OSError as error:
+            message = f"cannot write {to}: {error.strerror}; choose another --to"
+            raise click.ClickException(message) from None
+        except ValueError as error:
+            raise click.ClickException(f"{to}: {error}") from None
         click.echo(f"added {saved['test']['name']!r} to {to}", err=True)
     if saved["failures"]:
         lines = ["warning: the test fails, as mocks alone do not reproduce the execution:"]

@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 from statemachine.cli.arguments import read_json
-from statemachine.cli.options import option, settings_options
+from statemachine.cli.definition_files import valid
+from statemachine.cli.options import FILE, option, settings_options
 from statemachine.engine.settings import Settings
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @option("--input", default="{}", metavar="JSON", help="The input; or @FILE; or - for stdin.")
 @option("--force", is_flag=True, help="Run tasks even if they are fresh or cached.")
 @settings_options
@@ -24,22 +25,14 @@ def run(file: Path, input: str, force: bool, **more: Any) -> None:
     import asyncio
     import logging
 
-    from statemachine.cli.process import run_engine, stop_signal
+    from statemachine.cli.process import check_artifacts, run_engine, stop_signal
     from statemachine.cli.progress import Progress, report_outcome
     from statemachine.engine.local import running
     from statemachine.engine.records import Execution
-    from statemachine.language.definition import load
-    from statemachine.language.errors import Invalid
 
     data = read_json(input, "--input")
-    try:
-        problems = load(file.read_bytes()).warnings
-    except Invalid as invalid:
-        problems = invalid.problems
-    for problem in problems:
-        click.echo(problem.located(str(file)), err=True)
-    if any(problem.severity == "error" for problem in problems):
-        raise SystemExit(1)
+    valid(file)
+    check_artifacts(more["artifacts"])
 
     async def main() -> Execution:
         stop = stop_signal()

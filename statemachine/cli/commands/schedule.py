@@ -6,16 +6,14 @@ from pathlib import Path
 
 import click
 
-from statemachine.cli.options import option
+from statemachine.cli.arguments import from_option
+from statemachine.cli.definition_files import valid
+from statemachine.cli.options import FILE, option
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
-    "--from",
-    "since",
-    envvar="STATEMACHINE_FROM",
-    metavar="TIME",
+@click.argument("file", type=FILE)
+@from_option(
     help="List what comes after this time, by default now. With no offset, it is in the zone of "
     "the first schedule.",
 )
@@ -24,16 +22,9 @@ from statemachine.cli.options import option
 def schedule(file: Path, since: str | None, count: int, trigger: str | None) -> None:
     """List a definition's next fire times, each in its trigger's zone and with its name."""
     from statemachine.language.cron import parse_time
-    from statemachine.language.definition import load
-    from statemachine.language.errors import Invalid
     from statemachine.language.schedules import upcoming
 
-    try:
-        triggers = load(file.read_bytes()).triggers
-    except Invalid as refusal:
-        for problem in refusal.problems:
-            click.echo(problem.located(str(file)), err=True)
-        raise SystemExit(1) from None
+    triggers = valid(file).triggers
     schedules = {name: each.spec for name, each in triggers.items() if each.type == "Schedule"}
     if not schedules:
         raise click.ClickException(f"{file} has no schedule; add a trigger with Type: Schedule")

@@ -7,13 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from statemachine.cli.options import option, settings_options
+from statemachine.cli.faults import failing_to
+from statemachine.cli.options import FILE, Place, data_option, option, settings_options
 from statemachine.engine.settings import Settings
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PORT = 8080
+
+# pip hides the build's own warning.
+_NO_UI = "this install has no web UI; to add it, install Node.js and npm, then statemachine again"
+
+
+class _Port(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        # Kubernetes sets STATEMACHINE_PORT so in each pod, if a Service is named statemachine.
+        return super().convert(PORT if str(value).startswith("tcp://") else value, param, ctx)
 
 
 @click.command()
@@ -21,19 +31,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "folder",
     default=".",
     envvar="STATEMACHINE_FOLDER",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=Place(exists=True, file_okay=False),
 )
 @option("--host", default="127.0.0.1", help="The address to listen on.")
-@option("--port", default=8080, type=click.IntRange(0, 65535), help="0 picks a free one.")
-@option(
-    "--data",
-    default=".statemachine",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for the token, the secrets' key and SQLite.",
-)
+@option("--port", default=PORT, type=_Port(0, 65535), help="0 picks a free one.")
+@data_option("The folder for the token, the secrets' key and SQLite.")
 @option("--database", metavar="URL", help="A PostgreSQL database to use instead of SQLite.")
-@option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
-@option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
+@option("--tls-cert", type=FILE, help="Serve HTTPS with this PEM certificate chain.")
+@option("--tls-key", type=FILE, help="Its private key, unless that is in the same file.")
 @settings_options
 def serve(
     folder: Path,
@@ -56,37 +61,43 @@ def serve(
 
     from statemachine.api.auth import kept_token
     from statemachine.api.server import serving
-    from statemachine.cli.process import run_engine, stop_signal
+    from statemachine.api.ui import STATIC
+    from statemachine.cli.process import check_artifacts, check_writable, run_engine, stop_signal
 
     tls = _tls(tls_cert, tls_key)
     token, token_file = os.environ.get("STATEMACHINE_TOKEN", "").strip(), data.resolve() / "token"
     shown = "$STATEMACHINE_TOKEN" if token else f"$(cat {shlex.quote(str(token_file))})"
-    try:
+    with failing_to(f"write to {data}", "choose another folder with --data"):
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if more["database"] is None:
+            check_writable(data)
         token = token or kept_token(token_file)
-    except OSError as error:
-        message = f"cannot write to {data}: {error.strerror}; choose another folder with --data"
-        raise click.ClickException(message) from None
+    check_artifacts(more["artifacts"])
     settings = Settings(workspace=folder.resolve(), data=data.resolve(), token=token, **more)
 
     async def main() -> None:
         stop = stop_signal()
+        await _check_address(host, port)
         async with serving(settings, host, port, tls=tls) as server:
             names = [definition.name for definition in server.engine.definitions.all()]
             click.echo(f"statemachine is serving {folder} at {server.url}")
             click.echo(f"  {_example(server.url, shown, names)}")
             click.echo(f"  sign in to the web UI, once, within an hour: {server.sign_in_link}")
+            if not STATIC.exists():
+                click.echo(_NO_UI, err=True)
             await stop.wait()
             click.echo("stopping once running tasks finish; signal again to stop now", err=True)
 
-    try:
-        run_engine(main(), logging.INFO)
-    except OSError as error:
-        if error.filename:
-            message = f"cannot use {error.filename}: {error.strerror}; choose another --data"
-        else:
-            message = f"cannot listen on {host}:{port}: {error}; choose another --host or --port"
-        raise click.ClickException(message) from None
+    run_engine(main(), logging.INFO)
+
+
+async def _check_address(host: str, port: int) -> None:
+    """Before the engine takes up executions, which a server that cannot listen would interrupt."""
+    import asyncio
+
+    with failing_to(f"listen on {host}:{port}", "choose another --host or --port"):
+        loop = asyncio.get_running_loop()
+        (await loop.create_server(asyncio.Protocol, host, port, start_serving=False)).close()
 
 
 def _tls(cert: Path | None, key: Path | None) -> "SSLContext | None":

@@ -6,24 +6,18 @@ from typing import Any, TypeVar
 
 import click
 
-from statemachine.cli.options import option
+from statemachine.cli.options import NEW_FILE, data_option, option
 
 T = TypeVar("T")
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_data = option(
-    "--data",
-    default=".statemachine",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The server's data folder.",
-)
+_data = data_option("The server's data folder.")
 _database = option(
     "--database", metavar="URL", help="The PostgreSQL database, if it is not SQLite."
 )
 
 
 @click.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=NEW_FILE)
 @_data
 @_database
 def backup(file: Path, data: Path, database: str | None) -> None:
@@ -35,7 +29,7 @@ def backup(file: Path, data: Path, database: str | None) -> None:
 
 
 @click.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=NEW_FILE)
 @_data
 @_database
 def restore(file: Path, data: Path, database: str | None) -> None:
@@ -64,7 +58,7 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
 
     try:
         return asyncio.run(work)
-    except (StoreError, OSError) as error:
+    except StoreError as error:
         raise click.ClickException(str(error)) from None
 
 

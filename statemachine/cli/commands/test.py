@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from statemachine.cli.arguments import read_json
-from statemachine.cli.options import option
+from statemachine.cli.options import FILE, FILE_OR_FOLDER, NEW_FILE, option
 from statemachine.cli.output import json_option
 
 if TYPE_CHECKING:
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", nargs=-1, type=FILE_OR_FOLDER)
 @option("--only", default="", metavar="TEXT", help="Run the tests whose names contain this.")
-@option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML here.")
+@option("--junit", type=NEW_FILE, help="Write JUnit XML here.")
 @option("--require-coverage", is_flag=True, help="Fail if a state or a Choice rule is not reached.")
 @json_option
 def test(
@@ -52,7 +52,7 @@ def test(
             junit.parent.mkdir(parents=True, exist_ok=True)
             junit.write_bytes(as_xml(suites))
         except OSError as error:
-            message = f"cannot write {junit}: {error.strerror}"
+            message = f"cannot write {junit}: {error.strerror}; choose another place"
             raise click.BadParameter(message, param_hint="--junit") from None
     if not results and not faulty:
         raise click.BadParameter(f"no test's name contains {only!r}", param_hint="--only")
@@ -106,7 +106,7 @@ def _as_json(suite: "Suite") -> dict[str, Any]:
 
 
 @click.command("test-state")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.argument("state")
 @option("--input", default="{}", metavar="JSON", help="The state's input.")
 @option("--variables", default="{}", metavar="JSON", help="The variables, by name.")

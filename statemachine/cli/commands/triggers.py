@@ -17,8 +17,6 @@ from statemachine.cli.output import (
 )
 from statemachine.cli.remote import Failure, Remote, with_remote
 
-_TYPES = ["Webhook", "Schedule", "File", "Event"]
-
 
 @click.group()
 def triggers() -> None:
@@ -27,10 +25,10 @@ def triggers() -> None:
 
 @triggers.command("list")
 @definition_argument(required=False)
-@option("--type", type=click.Choice(_TYPES, case_sensitive=False))
+@option("--type", help="Such as Webhook or Schedule.")
 @json_option
 @with_remote
-def list_triggers(remote: Remote, json: bool, **filters: str | None) -> None:
+def list_triggers(remote: Remote, definition: str | None, type: str | None, json: bool) -> None:
     """List the triggers of the current definitions."""
     columns: Columns = {
         "definition": "definition",
@@ -39,7 +37,8 @@ def list_triggers(remote: Remote, json: bool, **filters: str | None) -> None:
         "paused": "paused",
         "detail": _detail,
     }
-    table(remote.every("triggers", **filters), columns, json)
+    found = remote.every("triggers", definition=definition, type=type and type.capitalize())
+    table(found, columns, json)
 
 
 def _detail(trigger: Any) -> object:

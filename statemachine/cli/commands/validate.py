@@ -1,8 +1,8 @@
 """`statemachine validate`"""
 
-from pathlib import Path
-
 import click
+
+from statemachine.cli.definition_files import check
 
 
 @click.command()
@@ -14,20 +14,7 @@ def validate(files: tuple[str, ...]) -> None:
 
     Exits with 1 if any file is invalid. Warnings do not fail it.
     """
-    from statemachine.language.definition import load
-    from statemachine.language.errors import Invalid, Problem
-
-    invalid = 0
-    for file in files:
-        try:
-            problems = load(Path(file).read_bytes()).warnings
-        except OSError as error:
-            problems = [Problem("", f"cannot read it: {error.strerror}", "give a file's path")]
-        except Invalid as refusal:
-            problems = refusal.problems
-        invalid += any(problem.severity == "error" for problem in problems)
-        for problem in problems:
-            click.echo(problem.located(file))
+    invalid = sum(check(file, click.echo) is None for file in files)
     click.echo(f"{len(files) - invalid} of {len(files)} valid", err=True)
     if invalid:
         raise SystemExit(1)
