@@ -1,10 +1,32 @@
-"""Lists of executions. Every filter is a range of an index, so none has to scan."""
+"""Lists and counts of executions. Every filter is a range of an index, so none has to scan."""
+
+from collections.abc import Sequence
 
 from statemachine.engine.clock import ID, id_floor
 from statemachine.engine.records import IDENTITY, STATUSES, Execution, read_ending
 from statemachine.engine.refusals import BadRequest, check_name
 from statemachine.interpreter.values import Wanted
-from statemachine.store.database import Reader
+from statemachine.store.database import Reader, Row
+
+STRIDE = 2000  # the most ids that one step of `started_through` looks at
+
+Page = tuple[list[Execution], str | None]
+
+
+def in_range(status: str, *, of_definition: bool, order: str = "DESC") -> str:
+    """SQL from FROM to ORDER BY, for the executions with a status and an id between $2 and $3.
+
+    $1 is a list of one: a definition, or else a map run, which is empty for all that are no items.
+
+    Given `= $1` and `id > $2`, PostgreSQL walks the primary key whenever it guesses that a match
+    is near, and so reads the whole table for a rare one. With ANY, only the right index has the
+    order. As a row, the lower bound is not paired with the upper into a range guessed to be short.
+    """
+    column, rest = ("definition", " AND map_run <= ''") if of_definition else ("map_run", "")
+    return (
+        f"FROM executions WHERE {column} = ANY($1){rest} AND status = '{status}'"
+        f" AND (id, 0) > ($2, 0) AND id < $3 ORDER BY {column} {order}, id {order}"
+    )
 
 
 async def page_of_executions(
@@ -16,7 +38,7 @@ async def page_of_executions(
     since: float = 0,
     limit: int = 100,
     cursor: str | None = None,
-) -> tuple[list[Execution], str | None]:
+) -> Page:
     """Newest first. A Distributed Map's items are listed only by their `map_run`."""
     if status not in (None, *STATUSES):
         raise BadRequest(f"no status is named {status!r}; use one of {', '.join(STATUSES)}")
@@ -24,10 +46,9 @@ async def page_of_executions(
         check_name(definition, "a definition")
     if map_run is not None and not ID.fullmatch(map_run):
         raise BadRequest(f"{map_run[:100]!r} is not the id of a map run")
-    where = "definition = $1 AND map_run = ''" if definition and not map_run else "map_run = $1"
+    named = bool(definition and not map_run)
     ranges = " UNION ALL ".join(
-        f"SELECT * FROM (SELECT id FROM executions WHERE {where} AND status = '{each}'"
-        f" AND id > $2 AND id < $3 ORDER BY id DESC LIMIT $4) AS {each.lower()}"
+        f"SELECT * FROM (SELECT id {in_range(each, of_definition=named)} LIMIT $4) AS {each}"
         for each in STATUSES
         if status in (None, each)
     )
@@ -36,15 +57,71 @@ async def page_of_executions(
         " JOIN executions USING (id) ORDER BY id DESC"
     )
     between = id_floor(since), check_cursor(cursor) or "g"
-    rows = await reader.query(sql, map_run or definition or "", *between, limit + 1)
-    found = [
-        Execution(IDENTITY.decode(identity), None, read_ending(ending, Wanted()))
-        for identity, ending in rows[:limit]
-    ]
-    return found, found[-1].identity.id if len(rows) > limit else None
+    return _page(await reader.query(sql, [map_run or definition or ""], *between, limit + 1), limit)
+
+
+async def started_through(
+    reader: Reader,
+    definition: str,
+    qualifier: str,
+    status: str | None,
+    limit: int,
+    cursor: str | None,
+) -> Page:
+    """Those that were started through a published version or an alias, newest first.
+
+    No index has both that and the status, so each step goes by whichever is rarer just there.
+    """
+    column = "published" if qualifier.isdigit() else "alias"
+    routed = (
+        f"SELECT execution_id FROM routed WHERE definition = ANY($1) AND {column} = $2"
+        " AND execution_id < $3 ORDER BY definition DESC, execution_id DESC LIMIT $4"
+    )
+    sides = [(routed, qualifier)]
+    if status in STATUSES:
+        sides.append((f"SELECT id {in_range(status, of_definition=True)} LIMIT $4", ""))
+    read = (
+        f"SELECT identity, ending, status, (SELECT {column} FROM routed WHERE execution_id = id)"
+        " FROM executions WHERE id = ANY($1) ORDER BY id DESC"
+    )
+    before, count = check_cursor(cursor) or "g", limit + 1
+    found: list[Row] = []
+    while before and len(found) <= limit:
+        steps = []
+        for sql, second in sides:
+            ids = [row[0] for row in await reader.query(sql, [definition], second, before, count)]
+            steps.append((ids[-1] if len(ids) == count else "", ids))
+        before, ids = min(steps)
+        rows = await reader.query(read, ids)
+        found += (row for row in rows if status in (None, row[2]) and row[3] == qualifier)
+        count = min(4 * count, STRIDE)
+    return _page(found, limit)
+
+
+async def count_by_status(
+    reader: Reader, definitions: Sequence[str] | None, since: float, most: int
+) -> dict[str, int]:
+    """All that run, and those that started since then and have ended. Each stops at `most`."""
+    counts = dict.fromkeys(STATUSES, 0)
+    for name in definitions or [""]:
+        for status in STATUSES:
+            some = f"SELECT 1 {in_range(status, of_definition=bool(name))} LIMIT $4"
+            after, room = "" if status == "RUNNING" else id_floor(since), most - counts[status]
+            sql = f"SELECT count(*) FROM ({some}) AS counted"
+            counts[status] += (await reader.query(sql, [name], after, "g", room))[0][0]
+    return counts
 
 
 def check_cursor(cursor: str | None) -> str | None:
     if cursor is not None and not ID.fullmatch(cursor):
         raise BadRequest("the cursor is not one that this list gave; leave it out", "cursor")
     return cursor
+
+
+def _page(rows: Sequence[Row], limit: int) -> Page:
+    """From rows that begin with `identity` and `ending`."""
+    found = [
+        Execution(IDENTITY.decode(row[0]), None, read_ending(row[1], Wanted()))
+        for row in rows[:limit]
+    ]
+    return found, found[-1].identity.id if len(rows) > limit else None

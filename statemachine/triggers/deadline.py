@@ -13,6 +13,7 @@ from msgspec import Struct, json
 
 from statemachine.engine import event_log
 from statemachine.engine.clock import id_floor
+from statemachine.engine.listing import in_range
 from statemachine.engine.records import IDENTITY, STATUSES
 from statemachine.language.cron import Timetable
 from statemachine.language.events import OWN_SOURCE, Event
@@ -32,8 +33,7 @@ _SET_MARK = Change(
     "upsert", "deadline_marks", {"definition": TEXT}, {"version": INT, "data": BYTES}
 )
 _OF_STATUS = (
-    "SELECT id, identity, ending FROM executions WHERE map_run = '' AND definition = $1"
-    f" AND status = '{{}}' AND id > $2 ORDER BY id LIMIT {PAGE}"
+    f"SELECT id, identity, ending {in_range('{}', of_definition=True, order='ASC')} LIMIT {PAGE}"
 )
 # The index is in order only within a status.
 _OF_ANY_STATUS = (
@@ -129,7 +129,9 @@ class Deadlines(Kind):
             return None
         seconds: int = trigger.spec.WithinSeconds
         now = self._engine.clock.now()
-        rows = await self._engine.database.query(_OF_ANY_STATUS, trigger.definition, mark.within)
+        rows = await self._engine.database.query(
+            _OF_ANY_STATUS, [trigger.definition], mark.within, "g"
+        )
         events, due = [], now + seconds  # the soonest for one that has yet to start
         for id, identity, ending in rows:
             who = IDENTITY.decode(identity)
@@ -163,7 +165,7 @@ class Deadlines(Kind):
     async def _succeeded(self, definition: str, since: float, due: float) -> bool:
         """Whether an execution both started and succeeded between those times."""
         sql, after = _OF_STATUS.format("SUCCEEDED"), id_floor(since)
-        while rows := await self._engine.database.query(sql, definition, after):
+        while rows := await self._engine.database.query(sql, [definition], after, "g"):
             if any(_ENDING.decode(row[2]).stopped <= due for row in rows):
                 return True
             if (after := rows[-1][0]) > id_floor(due):

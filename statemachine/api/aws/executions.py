@@ -3,12 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from statemachine.api.aws import machines
 from statemachine.api.aws.errors import AwsError
 from statemachine.api.aws.fields import (
     PAGE,
     Arn,
+    Cause,
     Included,
     Name,
     PageSize,
@@ -20,14 +24,16 @@ from statemachine.api.aws.fields import (
 from statemachine.api.aws.lookup import arn_of, find_map_run, identify, routes
 from statemachine.api.aws.operations import Call, operation, present
 from statemachine.engine.executions import Start
-from statemachine.engine.listing import page_of_executions
+from statemachine.engine.listing import page_of_executions, started_through
 from statemachine.engine.records import STATUSES, Execution
 from statemachine.engine.redriving import REDRIVABLE
 from statemachine.engine.refusals import BadRequest, Conflict, Unavailable
-from statemachine.engine.routed import started_through
 from statemachine.interpreter.frames import Identity
 from statemachine.language.data import Json, dumps
 from statemachine.language.errors import Invalid
+from statemachine.store.database import StoreError
+
+ClientToken = Annotated[str, Meta(max_length=64, pattern=r"^[!-~]+\Z")]
 
 
 async def _prepare(call: Call, arn: str, name: str | None, input: str) -> tuple[Start, bool]:
@@ -82,12 +88,14 @@ async def start_sync_execution(
         cause = "StartSyncExecution is for EXPRESS state machines; use StartExecution"
         raise AwsError("StateMachineTypeNotSupported", cause)
     execution = await _start(call, start, express)
-    while execution.ending is None:
-        if call.engine.node.draining:
-            # Not a code that SDKs retry, which would run it a second time.
-            cause = f"the server is stopping; {arn_of(call, execution.identity)} goes on later"
-            raise AwsError("ExecutionStillRunning", cause)
-        execution = await call.engine.executions.get(execution.identity.id, wait=60)
+    with suppress(StoreError):
+        while execution.ending is None and not call.engine.node.draining:
+            execution = await call.engine.executions.get(execution.identity.id, wait=60)
+    if execution.ending is None:
+        # Not a code that SDKs retry, which would run it a second time.
+        trouble = call.engine.trouble() or "storage is failing"
+        cause = f"{trouble}; {arn_of(call, execution.identity)} goes on later"
+        raise AwsError("ExecutionStillRunning", cause)
     return _summary(call, execution) | _data(execution, included_data)
 
 
@@ -98,24 +106,28 @@ async def describe_execution(
     who = await identify(call, execution_arn)
     execution = await call.engine.executions.get(who.id)
     through = (await routes(call, who.definition, [who.id])).get(who.id, {})
-    redrivable = execution.status in REDRIVABLE and not who.map_run
-    through["redriveStatus"] = "REDRIVABLE" if redrivable else "NOT_REDRIVABLE"
-    if who.map_run and execution.status in REDRIVABLE:
-        through["redriveStatus"] = "REDRIVABLE_BY_MAP_RUN"
-    return _summary(call, execution) | through | _data(execution, included_data)
+    data = _data(execution, included_data)
+    return _summary(call, execution) | through | _redrive_status(execution) | data
+
+
+def _redrive_status(execution: Execution) -> dict[str, Json]:
+    if execution.status not in REDRIVABLE:
+        reason = f"Execution is {execution.status} and cannot be redriven"
+        return {"redriveStatus": "NOT_REDRIVABLE", "redriveStatusReason": reason}
+    by_itself = execution.identity.map_run is None
+    return {"redriveStatus": "REDRIVABLE" if by_itself else "REDRIVABLE_BY_MAP_RUN"}
 
 
 @operation("operator", "execution_arn", audited=True)
 async def redrive_execution(
-    call: Call, execution_arn: Arn, client_token: Text | None = None
+    call: Call, execution_arn: Arn, client_token: ClientToken | None = None
 ) -> dict[str, Json]:
     who = await identify(call, execution_arn)
-    if client_token is None or client_token != who.redrive_token:  # else an SDK's retry
-        try:
-            who = (await call.engine.redriving.redrive(who.id, token=client_token)).identity
-        except Conflict as refusal:
-            raise AwsError("ExecutionNotRedrivable", str(refusal)) from None
-    return {"redriveDate": who.redriven}
+    try:
+        execution = await call.engine.redriving.redrive(who.id, token=client_token)
+    except Conflict as refusal:
+        raise AwsError("ExecutionNotRedrivable", str(refusal)) from None
+    return {"redriveDate": execution.identity.redriven}
 
 
 def _summary(call: Call, execution: Execution) -> dict[str, Json]:
@@ -149,7 +161,7 @@ def _data(execution: Execution, included_data: Included) -> dict[str, Json]:
 
 @operation("operator", "execution_arn", audited=True)
 async def stop_execution(
-    call: Call, execution_arn: Arn, error: Short | None = None, cause: str | None = None
+    call: Call, execution_arn: Arn, error: Short | None = None, cause: Cause | None = None
 ) -> dict[str, Json]:
     who = await identify(call, execution_arn)
     ending = (await call.engine.executions.stop(who.id, error, cause)).ending
@@ -179,21 +191,25 @@ async def list_executions(
     state_machine_arn: Arn | None = None,
     map_run_arn: Arn | None = None,
     status_filter: str | None = None,
+    redrive_filter: Literal["REDRIVEN", "NOT_REDRIVEN"] | None = None,
     max_results: PageSize = 0,
     next_token: Text | None = None,
 ) -> dict[str, Json]:
     engine, limit = call.engine, max_results or PAGE
     if (state_machine_arn is None) == (map_run_arn is None):
         raise BadRequest("give a stateMachineArn or a mapRunArn, and not both")
-    if status_filter == "PENDING_REDRIVE" and map_run_arn:
-        return {"executions": []}
-    if status_filter not in (None, *STATUSES):
-        raise BadRequest(f"statusFilter must be one of {', '.join(STATUSES)}")
+    if status_filter not in (None, *STATUSES, "PENDING_REDRIVE"):
+        raise BadRequest(f"statusFilter must be one of {', '.join(STATUSES)}, PENDING_REDRIVE")
+    if map_run_arn is None and (redrive_filter or status_filter == "PENDING_REDRIVE"):
+        raise BadRequest("redriveFilter and PENDING_REDRIVE go with a mapRunArn; leave them out")
     page = partial(
         page_of_executions, engine.database, status=status_filter, limit=limit, cursor=next_token
     )
     if map_run_arn is not None:
-        found, token = await page(map_run=(await find_map_run(call, map_run_arn))[1].id)
+        _, run = await find_map_run(call, map_run_arn)
+        if status_filter == "PENDING_REDRIVE" or redrive_filter == "REDRIVEN":
+            return {"executions": []}  # a redriven item starts over as a new execution
+        found, token = await page(map_run=run.id)
         return {"executions": [_summary(call, each) for each in found], "nextToken": token}
     name, qualifier = qualified(str(state_machine_arn))
     first = (await engine.definitions.get(name)).first_version

@@ -9,14 +9,14 @@ from zoneinfo import ZoneInfo
 from aiohttp import web
 from pydantic import Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.rest.executions import Status
 from statemachine.api.routing import Query, Routes, page, reply
 from statemachine.api.shapes import NamePaging, Page, Reply, Time
 from statemachine.engine.access import Caller
-from statemachine.engine.clock import id_floor
 from statemachine.engine.engine import Engine
-from statemachine.engine.listing import page_of_executions
-from statemachine.engine.records import STATUSES, Execution
+from statemachine.engine.listing import count_by_status, page_of_executions
+from statemachine.engine.records import Execution
 from statemachine.engine.refusals import BadRequest
 from statemachine.language.cron import check_zone
 from statemachine.language.data import Json
@@ -78,39 +78,26 @@ class Plan(Reply):
 @routes("GET", "/v1/execution-counts", {200: Counts})
 async def count_executions(engine: Engine, caller: Caller, query: Period) -> web.Response:
     """How many are running, and how those that started in the last hours ended."""
-    since = id_floor(engine.clock.now() - query.hours * 3600)
-    counts = dict.fromkeys(STATUSES, 0)
-    # One index range for each definition, or the others' executions would be scanned too.
-    for name in caller.definitions or [""]:
-        sql = (
-            "SELECT count(*) FROM (SELECT 1 FROM executions WHERE "
-            + ("definition = $1 AND map_run = ''" if name else "map_run = $1")
-            + " AND status = $2 AND id > $3 LIMIT $4) AS counted"
-        )
-        for status in STATUSES:
-            after, room = "" if status == "RUNNING" else since, MOST_COUNTED - counts[status]
-            counts[status] += (await engine.database.query(sql, name, status, after, room))[0][0]
+    since = engine.clock.now() - query.hours * 3600
+    counts = await count_by_status(engine.database, caller.definitions, since, MOST_COUNTED)
     return reply({"counts": counts})
 
 
 @routes("GET", "/v1/recent-runs", {200: Page[Activity]})
 async def list_recent_runs(engine: Engine, caller: Caller, query: NameFilter) -> web.Response:
     """Each definition with its latest executions, by name."""
-    rest = [
-        each
-        for each in engine.definitions.all()
-        if each.name > (query.cursor or "")
-        and query.contains.casefold() in each.name.casefold()
-        and caller.may_see(each.name)
-    ]
+    part = query.contains.casefold()
+    seen = (each for each in engine.definitions.all() if caller.may_see(each.name))
+    matching = (each for each in seen if part in each.name.casefold())
+    definitions, cursor = page_after(matching, query.cursor, query.limit)
     items: list[Json] = []
-    for each in rest[: query.limit]:
+    for each in definitions:
         found, _ = await page_of_executions(
             engine.database, definition=each.name, limit=RECENT_RUNS
         )
         runs = [_run(execution) for execution in found]
         items.append({"definition": each.name, "version": each.version, "runs": runs})
-    return page(items, items[-1]["definition"] if len(rest) > query.limit else None)
+    return page(items, cursor)
 
 
 def _run(execution: Execution) -> dict[str, Json]:
@@ -131,16 +118,14 @@ async def get_calendar(triggers: Triggers, caller: Caller, query: Days) -> web.R
         raise BadRequest(f"in `timezone`, {error}") from None
     dates = [query.first + timedelta(days) for days in range(query.days + 1)]
     midnights = [datetime.combine(day, time(), zone).timestamp() for day in dates]
-    rest = [
+    active = (
         each
         for each in await triggers.all(query.definition)
-        if each.type == "Schedule"
-        and each.paused is None
-        and each.id > (query.cursor or "")
-        and caller.may_see(each.definition)
-    ]
+        if each.type == "Schedule" and each.paused is None and caller.may_see(each.definition)
+    )
+    schedules, cursor = page_after(active, query.cursor, query.limit, lambda each: each.id)
     now, items = triggers.engine.clock.now(), []
-    for each in rest[: query.limit]:
+    for each in schedules:
         days = []
         for day, (begin, end) in zip(dates, pairwise(midnights), strict=False):
             coming = (
@@ -151,4 +136,4 @@ async def get_calendar(triggers: Triggers, caller: Caller, query: Days) -> web.R
                 days.append({"day": day.isoformat(), "first": first, "count": len(found)})
             await asyncio.sleep(0)  # a month of many schedules must not hold up executions
         items.append({"definition": each.definition, "trigger": each.name, "days": days})
-    return page(items, rest[query.limit - 1].id if len(rest) > query.limit else None)
+    return page(items, cursor)
