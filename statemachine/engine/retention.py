@@ -6,15 +6,18 @@ bounded number of rows, so that commits never wait long for one.
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from itertools import compress
 
 from statemachine import otel
 from statemachine.engine.clock import id_floor
 from statemachine.engine.engine import Engine
+from statemachine.engine.listing import in_range
 from statemachine.engine.records import IDENTITY, STATUSES, read_ending
 from statemachine.engine.refusals import Conflict, Unavailable
 from statemachine.interpreter.values import Wanted
 from statemachine.language.errors import StateError
-from statemachine.store.database import Change, StoreError
+from statemachine.store.database import Change, Row, StoreError
 from statemachine.store.tables import TEXT
 
 log = logging.getLogger(__name__)
@@ -22,28 +25,49 @@ log = logging.getLogger(__name__)
 KIND, NAME = "setting", "retention"
 NOBODY = "-"  # with a time-ordered id after it, holds a claim that started no execution
 INTERVAL = 10.0  # seconds between passes
-EXECUTIONS = 200  # removed together
-ROWS = 2000  # deleted in one transaction
-LARGE_ROWS = 200  # of the tables where one can be as large as a state's data
+REST = 0.001  # seconds more for each execution that a pass read and had to keep
 
+# What one transaction deletes. On SQLite commits wait for it. On PostgreSQL they do not, and each
+# statement waits its turn on a busy event loop, so it takes larger batches to keep up.
+EXECUTIONS, ROWS, BYTES = 1000, 4000, 8 << 20
+SHARED = 5
+
+_DROP_EXECUTION = Change("delete", "executions", {"id": TEXT}, {})
+_DROP_CLAIMS = Change("delete", "claims", {"execution_id": TEXT}, {})
 _ADD_PRUNED = Change("insert", "pruned", {"execution_id": TEXT}, {})
 
-# The tables whose rows go with their execution, each with the columns of its key.
-_OWNED = {
-    "history": "execution_id, last",
-    "payloads": "execution_id, number",
-    "parts": "execution_id, key",
-    "logs": "execution_id, position",
-    "event_takes": "execution_id, attempt",
-    "routed": "execution_id",
-    "span_cursors": "execution_id",
+# Each table's key, and the size of a row where that can be large.
+_TABLES = {
+    "history": ("execution_id, last", "length(data)"),
+    "payloads": ("execution_id, number", "length(data)"),
+    "parts": ("execution_id, key", "length(data)"),
+    "logs": ("execution_id, position", "length(data)"),
+    "event_takes": ("execution_id, attempt", "0"),
+    "routed": ("execution_id", "0"),
+    "span_cursors": ("execution_id", "0"),
+    "pruned": ("execution_id", "0"),
+    "map_runs": ("id", "0"),
+    "firings": ("id", "coalesce(length(payload), 0)"),
+    "claims": ("key", "0"),
+    "audit": ("id", "0"),
+    "span_marks": ("id", "0"),
+    "event_keys": ("key, number", "0"),
+    "events": ("number", "size"),
 }
+# Those whose rows go with their execution. `pruned` is how they are found, so it is the last.
+_OWNED = [table for table, (key, _) in _TABLES.items() if key.startswith("execution_id")]
+_HAVE_ROWS = "SELECT " + ", ".join(
+    f"EXISTS (SELECT 1 FROM {table} WHERE execution_id = ANY($1))" for table in _OWNED
+)
 
 
 class Retention:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._database = engine.database
+        scale = 1 if engine.database.exclusive else SHARED
+        self._batch, self._rows, self._bytes = EXECUTIONS * scale, ROWS * scale, BYTES * scale
+        self._kept = 0
 
     @property
     def days(self) -> float | None:
@@ -60,7 +84,8 @@ class Retention:
 
     async def keep_pruning(self) -> None:
         while True:
-            await asyncio.sleep(INTERVAL)
+            await asyncio.sleep(INTERVAL + REST * self._kept)
+            self._kept = 0
             try:
                 await self.prune()
             except (StoreError, Unavailable):
@@ -79,83 +104,104 @@ class Retention:
         behind = await self._database.query("SELECT created FROM span_marks ORDER BY id LIMIT 1")
         if behind and otel.exported("TRACES"):
             cutoff = min(cutoff, behind[0][0])
-        await self._clear_pruned()
+        left = (
+            f"SELECT execution_id FROM pruned LIMIT {self._batch}"  # by a pass that was cut short
+        )
+        while rows := await self._database.query(left):
+            await self._clear([row[0] for row in rows])
         for status in STATUSES[1:]:
-            await self._prune_executions("", status, cutoff)
+            await self._prune_executions(status, cutoff)
         await self._prune_items(floor, cutoff)
-        await self._delete("firings", "id", "id < $1", floor)
-        await self._delete("claims", "key", "execution_id < $1", NOBODY + floor)
-        await self._delete("audit", "id", "id < $1 AND action = 'start_execution'", floor)
-        await self._delete("span_marks", "id", "id < $1 AND created < $2", floor, cutoff)
+        await self._delete("firings", "id < $1", floor)
+        await self._delete("claims", "execution_id < $1", NOBODY + floor)
+        await self._delete("audit", "id < $1 AND action = 'start_execution'", floor)
+        await self._delete("span_marks", "id < $1 AND created < $2", floor, cutoff)
         # A wait that has yet to begin can still match any event since its execution started.
         oldest = int(min(cutoff, await self._oldest_unfinished()) * 1e6)
         oldest = min(oldest, await self._engine.events.first_untriggered())
-        await self._delete("event_keys", "key, number", "number < $1", oldest)
-        await self._delete("events", "number", "number < $1", oldest)
+        await self._delete("event_keys", "number < $1", oldest)
+        await self._delete("events", "number < $1", oldest)
 
     async def _oldest_unfinished(self) -> float:
         """The start of the first execution that runs, or could be redriven."""
-        sql = "SELECT identity FROM executions WHERE map_run = '' AND status = $1 ORDER BY id"
         starts = [self._engine.clock.now()]
         for status in set(STATUSES) - {"SUCCEEDED"}:
-            for (identity,) in await self._database.query(sql + " LIMIT 1", status):
+            sql = f"SELECT identity {_oldest(status)} LIMIT 1"
+            for (identity,) in await self._database.query(sql, [""], "", "g"):
                 starts.append(IDENTITY.decode(identity).started)
         return min(starts)
+
+    async def _prune_executions(self, status: str, cutoff: float) -> None:
+        sql = f"SELECT id, ending {_oldest(status)} LIMIT {self._batch}"
+        after, floor = "", id_floor(cutoff)
+        while self.days and (rows := await self._database.query(sql, [""], after, floor)):
+            after = rows[-1][0]
+            await self._remove_old(rows, cutoff)
 
     async def _prune_items(self, floor: str, cutoff: float) -> None:
         """A Distributed Map's items are part of its execution's record, and go after it."""
         orphans = (
             "SELECT id FROM map_runs WHERE id > $1 AND id < $2"
             " AND NOT EXISTS (SELECT 1 FROM executions WHERE id = map_runs.execution_id)"
-            f" ORDER BY id LIMIT {EXECUTIONS}"
+            f" ORDER BY id LIMIT {self._batch}"
         )
-        after = ""
-        while runs := [row[0] for row in await self._database.query(orphans, after, floor)]:
+        items = (
+            "SELECT id, ending FROM executions"
+            f" WHERE map_run = ANY($1) AND status <> 'RUNNING' ORDER BY map_run LIMIT {self._batch}"
+        )
+        query, after = self._database.query, ""
+        while runs := [row[0] for row in await query(orphans, after, floor)]:
             after = runs[-1]
-            for map_run in runs:
-                for status in STATUSES[1:]:
-                    await self._prune_executions(map_run, status, cutoff)
+            while self.days and await self._remove_old(await query(items, runs), cutoff):
+                pass
             # A map run's row is how its items are found, so it is the last to go.
             empty = "NOT EXISTS (SELECT 1 FROM executions WHERE map_run = map_runs.id)"
-            await self._delete("map_runs", "id", f"id = ANY($1) AND {empty}", runs)
+            await self._delete("map_runs", f"id = ANY($1) AND {empty}", runs)
 
-    async def _prune_executions(self, map_run: str, status: str, cutoff: float) -> None:
-        sql = (
-            "SELECT id, ending FROM executions WHERE map_run = $1 AND status = $2"
-            f" AND id > $3 AND id < $4 ORDER BY id LIMIT {EXECUTIONS}"
-        )
-        after, floor = "", id_floor(cutoff)
-        while self.days and (
-            rows := await self._database.query(sql, map_run, status, after, floor)
-        ):
-            after = rows[-1][0]
-            endings = {row[0]: read_ending(row[1], Wanted()) for row in rows}
-            if old := [id for id, ending in endings.items() if ending and ending.stopped < cutoff]:
-                await self._remove(old, status)
-                await self._clear_pruned()
-
-    async def _remove(self, ids: list[str], status: str) -> None:
-        """From here on they cannot be read or redriven, and their names are free."""
+    async def _remove_old(self, rows: Sequence[Row], cutoff: float) -> bool:
+        """Of these ids and endings. Returns whether any went."""
+        old = {id: ending for id, ending in rows if _stopped(ending) < cutoff}
+        self._kept += len(rows) - len(old)
+        if not old:
+            return False
+        # From this commit on they cannot be read or redriven, and their names are free.
         async with self._database.transaction() as transaction:
             query = transaction.query
-            chosen = "SELECT id FROM executions WHERE id = ANY($1) AND status = $2"
-            sql = f"DELETE FROM executions WHERE id IN ({chosen} FOR UPDATE SKIP LOCKED)"
-            gone = [row[0] for row in await query(sql + " RETURNING id", ids, status)]
-            await query("DELETE FROM claims WHERE execution_id = ANY($1)", gone)
+            sql = "SELECT id, ending FROM executions WHERE id = ANY($1) FOR UPDATE SKIP LOCKED"
+            # One with another ending, or none, has been redriven meanwhile.
+            gone = [id for id, ending in await query(sql, list(old)) if ending == old[id]]
+            transaction.write(_DROP_EXECUTION, [(id,) for id in gone])
+            transaction.write(_DROP_CLAIMS, [(id,) for id in gone])
             transaction.write(_ADD_PRUNED, [(id,) for id in gone])
+        await self._clear(gone)
+        return bool(gone)
 
-    async def _clear_pruned(self) -> None:
-        sql = f"SELECT execution_id FROM pruned LIMIT {EXECUTIONS}"
-        while ids := [row[0] for row in await self._database.query(sql)]:
-            await self._engine.artifacts.delete_for(ids)
-            for table, key in (*_OWNED.items(), ("pruned", "execution_id")):
-                await self._delete(table, key, "execution_id = ANY($1)", ids)
+    async def _clear(self, ids: list[str]) -> None:
+        await self._engine.artifacts.delete_for(ids)
+        [found] = await self._database.query(_HAVE_ROWS, ids)
+        for table in compress(_OWNED, found):
+            await self._delete(table, "execution_id = ANY($1)", ids)
 
-    async def _delete(self, table: str, key: str, where: str, *arguments: object) -> None:
-        deleted = most = LARGE_ROWS if table in ("payloads", "events", "firings") else ROWS
+    async def _delete(self, table: str, where: str, *arguments: object) -> None:
+        key, size = _TABLES[table]
         # Not SKIP LOCKED: the node that holds a row may fail, and nobody would look for it again.
-        chosen = f"SELECT {key} FROM {table} WHERE {where} LIMIT {most} FOR UPDATE"
-        sql = f"DELETE FROM {table} WHERE ({key}) IN ({chosen}) RETURNING 1"
-        while deleted == most:
+        rows = f"SELECT {key}, {size} AS bytes FROM {table} WHERE {where}"
+        rows += f" LIMIT {self._rows} FOR UPDATE"
+        summed = f"SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM ({rows}) AS r"
+        chosen = f"SELECT {key} FROM ({summed}) AS summed WHERE total - bytes < {self._bytes}"
+        sql = f"DELETE FROM {table} WHERE ({key}) IN ({chosen}) RETURNING {size}"
+        while True:
             async with self._database.transaction() as transaction:
-                deleted = len(await transaction.query(sql, *arguments))
+                sizes = [row[0] for row in await transaction.query(sql, *arguments)]
+            if len(sizes) < self._rows and sum(sizes) < self._bytes:
+                return
+
+
+def _oldest(status: str) -> str:
+    return in_range(status, of_definition=False, order="ASC")
+
+
+def _stopped(packed: bytes) -> float:
+    ending = read_ending(packed, Wanted())
+    assert ending is not None
+    return ending.stopped

@@ -44,8 +44,8 @@ async def test_nothing_is_deleted_until_a_retention_is_set(world):
 
 
 async def test_every_row_of_an_old_execution_goes_and_its_name_is_free(world, monkeypatch):
-    monkeypatch.setattr(retention, "ROWS", 3)
-    monkeypatch.setattr(retention, "EXECUTIONS", 2)
+    for name, small in {"ROWS": 3, "EXECUTIONS": 2, "BYTES": 500, "SHARED": 1}.items():
+        monkeypatch.setattr(retention, name, small)
     items = distributed(machine(Item=pass_()), ItemsPath="$.items")
     name = await world.deploy(machine(A=shell("echo hi", ResultPath=None), M=items, F=fail("End")))
     await (await world.start(name, {"items": [1, 2, 3, 4, 5], "big": "x" * 5000}, name="n")).ended()
