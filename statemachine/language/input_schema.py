@@ -5,6 +5,7 @@ Importing jsonschema is slow, so this module is imported only for a definition t
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -15,13 +16,21 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from statemachine.language.data import MAX_DEPTH, Json, encode
+from statemachine.language.apart import apart
+from statemachine.language.data import MAX_DEPTH, Json, decode, dumps
 from statemachine.language.errors import Invalid, Problem
 from statemachine.language.problems import Place, Report, nearest, pointer, shorten
 from statemachine.language.schema_keywords import corrected, seconds_left
 from statemachine.language.values import LIMITS
 
+Fault = tuple[str, str, str]  # a Problem's place, cause and fix
+
 MAX_PROBLEMS = 50
+_TOO_DEEP = (
+    "",
+    "InputSchema recurses too deeply on this input",
+    "nest the input less, or break the schema's $ref loop",
+)
 _MAX_CAUSE = 300
 _HERE = ("InputSchema",)
 _ANNOTATIONS = ("title", "description", "default", "examples", "definitions", "$defs")
@@ -43,35 +52,52 @@ def compile_input_schema(schema: dict[str, Json], report: Report) -> Callable[[J
     except RecursionError:
         report.error(_HERE, "the schema is nested too deeply", "move inner parts to $defs")
         return None
-    # With an empty registry, jsonschema fetches nothing.
-    # A $ref to a part that names its draft would bring back that draft's own keywords.
-    unnamed = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
-    formats = corrected(kind).FORMAT_CHECKER
-    validator = corrected(kind)(unnamed, registry=Registry(), format_checker=formats)
+    text = dumps(schema)
     resolver = _resolver(schema, kind)
-    has_defaults = b'"default"' in encode(schema)
+    has_defaults = '"default"' in text
+    # jsonschema matches keys with `re`, for three keywords, and only a process can stop that.
+    has_key_patterns = '"patternProperties"' in text
 
     def check_input(value: Json) -> Json:
-        seconds_left.set(LIMITS.seconds)
         try:
             filled = _fill(value, schema, resolver, 0) if has_defaults else value
-            errors = list(islice(validator.iter_errors(filled), MAX_PROBLEMS + 1))
         except RecursionError:
-            cause = "InputSchema recurses too deeply on this input"
-            fix = "nest the input less, or break the schema's $ref loop"
-            raise Invalid([Problem("", cause, fix)]) from None
-        except TimeoutError:
-            cause = f"InputSchema's patterns took over {LIMITS.seconds:g} s on this input"
-            fix = "simplify the pattern, or raise STATEMACHINE_MAX_EXPRESSION_SECONDS"
-            raise Invalid([Problem("", cause, fix)]) from None
-        if not errors:
-            return filled
-        problems = [_problem(error) for error in errors[:MAX_PROBLEMS]]
-        if len(errors) > MAX_PROBLEMS:
-            problems.append(Problem("", "there are more problems", "fix these first"))
-        raise Invalid(problems)
+            raise Invalid([Problem(*_TOO_DEEP)]) from None
+        if not has_key_patterns:
+            faults = _faults(text, filled)
+        else:
+            try:
+                faults = apart(_faults, text, filled)
+            except ValueError as error:
+                faults = [("", f"InputSchema could not check this input: {error}", "")]
+        if faults:
+            raise Invalid([Problem(*fault) for fault in faults])
+        return filled
 
     return check_input
+
+
+@lru_cache(maxsize=2048)
+def _validator(text: str) -> Any:
+    schema = decode(text)
+    kind = corrected(validator_for(schema, Draft202012Validator))
+    # A $ref to a part that names its draft would bring back that draft's own keywords.
+    schema.pop("$schema", None)
+    # With an empty registry, jsonschema fetches nothing.
+    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+def _faults(schema: str, value: Json) -> list[Fault]:
+    seconds_left.set(LIMITS.seconds)
+    try:
+        errors = list(islice(_validator(schema).iter_errors(value), MAX_PROBLEMS + 1))
+    except RecursionError:
+        return [_TOO_DEEP]
+    except TimeoutError:
+        cause = f"InputSchema's patterns took over {LIMITS.seconds:g} s on this input"
+        return [("", cause, "simplify the pattern, or raise STATEMACHINE_MAX_EXPRESSION_SECONDS")]
+    more = [("", "there are more problems", "fix these first")] * (len(errors) > MAX_PROBLEMS)
+    return [*map(_fault, errors[:MAX_PROBLEMS]), *more]
 
 
 def _specification(kind: Any) -> Any:
@@ -191,9 +217,9 @@ def _cause(error: Any) -> str:
     return shorten(error.message.replace(value, shorten(value, 60), 1), _MAX_CAUSE)
 
 
-def _problem(error: ValidationError) -> Problem:
+def _fault(error: ValidationError) -> Fault:
     place = shorten(pointer(error.absolute_path), _MAX_CAUSE)
     if error.validator == "required":
-        return Problem(place, _cause(error), "add it to the input")
+        return place, _cause(error), "add it to the input"
     rule = shorten(pointer((*_HERE, *error.absolute_schema_path)), _MAX_CAUSE)
-    return Problem(place, _cause(error), f"change the input to meet {rule}")
+    return place, _cause(error), f"change the input to meet {rule}"

@@ -118,3 +118,15 @@ def test_a_pattern_that_backtracks_is_stopped(monkeypatch):
     monkeypatch.setattr(LIMITS, "seconds", 0.05)
     [problem] = problems({"items": {"pattern": "^(a|aa)+$"}}, ["a" * 80 + "!"] * 1000)
     assert problem.cause == "InputSchema's patterns took over 0.05 s on this input"
+
+
+def test_patterns_of_keys_are_checked_and_stopped_too(monkeypatch):
+    schema = {"patternProperties": {"^(a+)+$": {"type": "integer"}}, "additionalProperties": False}
+    states = {"StartAt": "A", "States": {"A": {"Type": "Succeed"}}}
+    check = compile_document({"InputSchema": schema, **states}).check_input
+    assert check({"aa": 1}) == {"aa": 1}
+    with pytest.raises(Invalid, match="/aa: 'one' is not of type 'integer'"):
+        check({"aa": "one"})
+    monkeypatch.setattr(LIMITS, "seconds", 0.05)
+    with pytest.raises(Invalid, match=r"InputSchema could not check this input: .* timeout"):
+        check({"a" * 60 + "!": 1})
