@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from statemachine.tasks.aws.clients import Clients
-from statemachine.tasks.items import json_items, reading, s3
+from statemachine.tasks.items import csv_items, json_items, reading, s3
 from statemachine.tasks.items.runner import ItemsRunner
 from tests.support.attempts import Probe
 from tests.support.moto import aws, moto_url  # noqa: F401
@@ -87,6 +87,7 @@ def bucket(aws):
     [
         'name,note\nZoë,"a,\nb"\nAl,C:\\temp\n',
         '\ufeffname,note\r\nZoë,"a,\r\nb"\r\nAl,C:\\temp',
+        'sep=;\r\nname;note\r\nZoë;"a,\nb"\r\nAl;C:\\temp\r\n',
         'name, note\nZoë, "a,\nb"\nAl, C:\\temp\n',
         '\n,\nname, note,,\n\nZoë,"a,\nb",,\n,,,\n  \nAl,C:\\temp,,\n\n',
     ],
@@ -94,6 +95,35 @@ def bucket(aws):
 async def test_a_local_csv_reads_the_same_however_it_was_saved(run, text):
     assert await run.items(*run.file(text, CSV)) == PEOPLE
     assert await run.items(*run.file(gzip.compress(text.encode()), CSV, "data.csv.gz")) == PEOPLE
+    assert await run.items(*run.file(text.lstrip("\ufeff").encode("utf-16"), CSV)) == PEOPLE
+
+
+@pytest.mark.parametrize(
+    ("start", "filler", "config", "message"),
+    [
+        (b"1\n", b"\n", JSONL, "line 2: over"),
+        (b"a\n", b",\n", CSV, "line 2: over"),
+        (b"[", b" ", JSON, "are empty; remove them"),
+        (b'["', b"x", JSON, "an item is over 8388608 characters"),
+        (b"a\n", b"x", CSV, "an item is over 8388608 characters"),
+    ],
+)
+async def test_a_gzip_bomb_is_refused_early(run, monkeypatch, start, filler, config, message):
+    monkeypatch.setattr(json_items, "MOST_EMPTY", 1000)
+    monkeypatch.setattr(csv_items, "MOST_EMPTY", 1000)
+    gigabytes = gzip.compress(start) + gzip.compress(filler * 2**20) * 4096
+    _, cause = await run.page(*run.file(gigabytes, config, "bomb.gz")).failure()
+    assert message in cause
+
+
+async def test_a_deep_glob_reads_each_file_once_whatever_links_lead_to_it(run):
+    (run.folder / "in box [1]/é").mkdir(parents=True)
+    run.file("1", JSONL, "in box [1]/a.jsonl")
+    run.file("2", JSONL, "in box [1]/é/b.jsonl")
+    for name in ("again", "round"):
+        (run.folder / "in box [1]" / name).symlink_to(".")
+    for pattern in ("**/*.jsonl", "in*/**", "**/**/*.jsonl"):
+        assert await run.items("file", {"Path": pattern}, JSONL) == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -108,9 +138,16 @@ async def test_a_local_csv_reads_the_same_however_it_was_saved(run, text):
         ("\n", CSV, "data: the file is empty"),
         ("a,a\n1,2\n", CSV, "'a' is there 2 times"),
         ("a\ncafé\n".encode("cp1252"), CSV, "save it as UTF-8"),
+        ("sep=;\na;b\n", CSV | {"CSVDelimiter": "TAB"}, "line 1: the file says that its cells"),
+        ("a,b\n1,2\n", CSV | {"CSVDelimiter": "TAB"}, "the header has commas and no '\\t'"),
+        ('1\n{"a": 1, "a": 2}\n', JSONL, "line 2: the key 'a' appears twice; remove or rename"),
+        ('[1,\n[{"a": 1, "a": 2}]]', JSON, "line 2: in the item that starts here, the key 'a'"),
+        ('{"a": 1,}\n', JSONL, "; remove the comma"),
+        ('[\n{"a": 1,\n}]', JSON, "line 2: JSON allows no trailing comma; remove the comma"),
+        ("[1,\n]", JSON, "line 2: JSON allows no trailing comma; remove the one before ]"),
         ('{"a": 1}\n\n{"a": }\n', JSONL, "data, line 3: "),
         ('{"a": 1}\n{"a": 2}\n', JSON, "line 2: more follows the JSON value"),
-        ("[1,\n2,\n", JSON, "data, line 3: Expecting value"),
+        ("[1,\n2,\n", JSON, "data, line 3: not valid JSON: expecting value; the text ends early"),
         ("[NaN]", JSON, "correct the item that starts here"),
         ("[" * 5000, JSON, "nested more than 200 levels"),
         ("", JSON, "there is no JSON here"),
@@ -219,6 +256,10 @@ async def test_paths_stay_in_the_workspace(run, tmp_path):
     assert "no file matches 'x'" in (await run.page("file", {"Path": "x"}, JSON).failure())[1]
     error, cause = await run.write("file", {"Path": ".."}, Name="A", Records=[]).failure()
     assert (error, "outside the workspace" in cause) == ("States.ResultWriterFailed", True)
+    (run.folder / "away").symlink_to(tmp_path)
+    _, cause = await run.write("file", {"Path": "away"}, Name="A", Records=[]).failure()
+    assert "outside the workspace" in cause
+    assert "outside the workspace" in (await run.page("files", {"Path": "**/out*"}).failure())[1]
 
 
 async def test_s3_csv_follows_the_rules_of_aws(run, bucket):

@@ -12,13 +12,16 @@ from itertools import chain, dropwhile, islice
 from typing import TextIO
 
 from statemachine.language.data import Json
-from statemachine.tasks.items.json_items import Item, lines, too_large
+from statemachine.tasks.items.json_items import MOST_EMPTY, Item, lines, too_empty, too_large
 from statemachine.tasks.items.places import DataError
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 DELIMITERS = {"COMMA": ",", "PIPE": "|", "SEMICOLON": ";", "SPACE": " ", "TAB": "\t"}
 _QUOTED = re.compile(r'"[^"]*("|$)')
+_SEPARATOR = re.compile(
+    r'"?sep=([^\w"\n])"?[,;]*\s*', re.IGNORECASE
+)  # a first line that Excel reads
 _TOKENS = re.compile(r'\\.|"+|[^\\",|; \t\n]+|.', re.DOTALL)
 
 
@@ -44,10 +47,13 @@ def csv_items(text: TextIO, config: Json, limit: int, *, local: bool) -> Iterato
         names = [name.strip() for name in names]
         while names and not names[-1]:
             names.pop()
+        if line and len(names) == 1 and delimiter != "," and "," in names[0]:
+            cause = f"the header has commas and no {delimiter!r}"
+            raise DataError(f"{cause}; correct CSVDelimiter, or remove any title above it", line)
     for name, times in Counter(names).items():
         if times > 1:
             cause = f"CSV headers cannot contain duplicates, and {name!r} is there {times} times"
-            raise DataError(f"{cause}; give each column its own name", line)
+            raise DataError(f"{cause}; give each column its own name, and remove any title", line)
     width = len(names)
     for number, cells in rows:
         if len(cells) < width:
@@ -65,8 +71,14 @@ def csv_items(text: TextIO, config: Json, limit: int, *, local: bool) -> Iterato
 def _local_rows(text: TextIO, delimiter: str, limit: int, *, declared: bool) -> Iterator[Row]:
     numbered = dropwhile(lambda line: line[1].isspace(), lines(text, limit))
     start, first = next(numbered, (1, ""))
-    # A title may stand above the header, so a first line with no comma settles nothing.
-    ahead = [] if "," in first else list(islice(numbered, 5))
+    if named := _SEPARATOR.fullmatch(first):
+        if declared and named[1] != delimiter:
+            cause = f"the file says that its cells are separated by {named[1]!r}"
+            raise DataError(f"{cause}; remove ReaderConfig.CSVDelimiter, or make it agree", start)
+        delimiter, declared = named[1], True
+        start, first = next(numbered, (start, ""))
+    # A title may stand above the header, so a first line with no delimiter settles nothing.
+    ahead = [] if delimiter in first else list(islice(numbered, 5))
     if not declared:
         for number, line in [(start, first), *ahead]:
             _check_delimiter(line, number)
@@ -78,11 +90,14 @@ def _local_rows(text: TextIO, delimiter: str, limit: int, *, declared: bool) -> 
     reader = csv.reader(
         chain([first], rest), delimiter=delimiter, strict=True, skipinitialspace=spaced
     )
-    number = start
+    number = filled = start
     try:
         for cells in reader:
             if "".join(cells).strip():
+                filled = number
                 yield number, cells
+            elif number - filled > MOST_EMPTY:
+                raise too_empty(filled + 1)
             number = start + reader.line_num
     except csv.Error as error:
         fix = 'close each quoted cell, and write a quote inside one as ""'

@@ -2,20 +2,42 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from typing import TextIO
 
 from statemachine.language.data import MAX_DEPTH, Json, parse
+from statemachine.language.documents import syntax_problem
 from statemachine.tasks.items.places import DataError
 
 Item = tuple[str | None, Json, int]  # its key in a JSON object, its value, and roughly its size
 
+MOST_EMPTY = (
+    2_000_000  # lines in a row. A spreadsheet has fewer; a small gzip file can hold billions
+)
 _BLOCK = 65536
 _MARGIN = 16  # this near the buffer's end, a number, word or escape may only be cut short
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This finds where a value ends. `parse` then reads it, by the same rules as all other data.
 _scan = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+
+
+class _Repeated(Exception):
+    pass
+
+
+def _no_repeats(pairs: list[tuple[str, Json]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise _Repeated(f"the key {key[:100]!r} appears twice; remove or rename one of them")
+
+
+# AWS keeps the last of two equal keys. A local file is refused where a value would be lost.
+_scan_local = json.JSONDecoder(
+    parse_int=len, parse_float=len, object_pairs_hook=_no_repeats
+).raw_decode
 
 
 def too_large(limit: int, line: int) -> DataError:
@@ -26,36 +48,52 @@ def too_large(limit: int, line: int) -> DataError:
     )
 
 
+def too_empty(line: int) -> DataError:
+    return DataError(f"over {MOST_EMPTY:,} rows or characters on end are empty; remove them", line)
+
+
 def lines(text: TextIO, limit: int) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
+    filled = 0
+    for number, line in enumerate(iter(partial(text.readline, limit + 1), ""), 1):
         if len(line) > limit:
             raise too_large(limit, number)
+        if not line.isspace():
+            filled = number
+        elif number - filled > MOST_EMPTY:
+            raise too_empty(filled + 1)
         yield number, line
 
 
-def jsonl_items(text: TextIO, limit: int) -> Iterator[Item]:
+def jsonl_items(text: TextIO, limit: int, *, local: bool) -> Iterator[Item]:
     for number, line in lines(text, limit):
         if not line.isspace():
             try:
                 value = parse(line)
+                if local and line.count(":") > (len(value) if type(value) is dict else 1):
+                    _scan_local(line.lstrip("\ufeff \t"))
+            except _Repeated as error:
+                raise DataError(str(error), number) from None
             except ValueError as error:
                 fix = "put one whole value on each line, or set InputType to JSON"
+                if "trailing comma" in str(error):
+                    fix = "remove the comma"
                 raise DataError(f"{error}; {fix}", number) from None
             yield None, value, len(line)
 
 
-def json_items(text: TextIO, pointer: str, limit: int) -> Iterator[Item]:
+def json_items(text: TextIO, pointer: str, limit: int, *, local: bool = False) -> Iterator[Item]:
     if pointer[:1] not in ("", "/"):
         raise DataError(f"ItemsPointer is {pointer!r}; write a JSON Pointer, such as /data/items")
     steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
-    document = _Document(text, limit)
+    document = _Document(text, limit, local)
     yield from document.items(steps)
     if document.peek():
         raise document.error("more follows the JSON value; for one value a line, use JSONL")
 
 
 class _Document:
-    def __init__(self, text: TextIO, limit: int) -> None:
+    def __init__(self, text: TextIO, limit: int, local: bool) -> None:
+        self._scan = _scan_local if local else _scan
         self._text = text
         self._limit = limit
         self._buffer = ""
@@ -83,11 +121,14 @@ class _Document:
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
-        while True:
+        skipped = 0
+        while skipped <= max(MOST_EMPTY, self._limit):
+            skipped += len(self._buffer) - self._at
             space = _SPACE.match(self._buffer, self._at)
             self._at = space.end() if space else self._at
             if self._at < len(self._buffer) or not self._fill():
                 return self._buffer[self._at : self._at + 1]
+        raise too_empty(self._line)
 
     def error(self, cause: str, at: int | None = None) -> DataError:
         return DataError(cause, self._line_of(self._at if at is None else at))
@@ -99,6 +140,8 @@ class _Document:
             self._at += 1
             return
         for index in count():
+            if self.peek() == closer:
+                raise self.error(f"JSON allows no trailing comma; remove the one before {closer}")
             if closer == "]":
                 yield index
             elif self.peek() == '"':
@@ -122,14 +165,19 @@ class _Document:
         self.peek()
         while True:
             try:
-                end = _scan(self._buffer, self._at)[1]
+                end = self._scan(self._buffer, self._at)[1]
             except json.JSONDecodeError as error:
                 near_end = error.pos + _MARGIN > len(self._buffer)
                 if (near_end or error.msg.startswith("Unterminated")) and self._fill():
                     continue
-                raise self.error(
-                    f"{error.msg.removesuffix(' at')}; correct the JSON", error.pos
-                ) from None
+                problem = syntax_problem(self._buffer, error)
+                cause = re.sub(
+                    r" at column \d+", "", problem.cause
+                )  # the buffer may start mid-line
+                line = self._line + (problem.line or 1) - 1
+                raise DataError(f"{cause}; {problem.fix}", line) from None
+            except _Repeated as error:
+                raise self.error(f"in the item that starts here, {error}") from None
             except RecursionError:
                 raise self._too_deep() from None
             if end + _MARGIN <= len(self._buffer) or not self._fill():

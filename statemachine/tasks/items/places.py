@@ -3,6 +3,7 @@
 import glob
 import io
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from statemachine.language.data import Json
 from statemachine.tasks.fields import confined
 
 CHANGED = "it changed while the Map was reading it; leave it alone until the Map ends"
+_DEEP = re.compile(r"(?<![^/])(?:\*\*(?:/+|$))+")
 
 
 class DataError(Exception):
@@ -66,8 +68,30 @@ class Folder:
             raise DataError(f"no file is named {pattern!r}, and a pattern may not hold `..`")
         if self._inside(pattern).is_dir():
             raise DataError(f"{pattern!r} is a folder; name its files, as in {Path(pattern, '*')}")
-        found = glob.iglob(pattern, root_dir=self._root, recursive=True)
-        return tuple(sorted({name for name in found if (self._root / name).is_file()}))
+        found = set()
+        for name in self._glob(pattern):
+            if (self._root / name).is_file():
+                self._inside(name)  # at once, or a link could have the whole disk searched
+                if (shown := name.encode(errors="replace").decode()) != name:
+                    raise DataError(f"the name of {shown!r} is not UTF-8; rename it")
+                found.add(name)
+        return tuple(sorted(found))
+
+    def _glob(self, pattern: str) -> Iterator[str]:
+        """`**` enters each folder once, where glob's own would follow links round and round."""
+        if not (deep := _DEEP.search(pattern)):
+            yield from glob.iglob(pattern, root_dir=self._root)
+            return
+        head, tail = pattern[: deep.start()], pattern[deep.end() :] or "*"
+        pending = sorted(glob.iglob(head, root_dir=self._root), reverse=True) if head else [""]
+        seen = set()
+        while pending:
+            folder = pending.pop()
+            if (real := os.path.realpath(self._root / folder)) not in seen:
+                seen.add(real)
+                here = glob.escape(folder)
+                yield from self._glob(here + tail)
+                pending += sorted(glob.iglob(here + "*/", root_dir=self._root), reverse=True)
 
     def open(self, name: str) -> tuple[io.RawIOBase, str]:
         file = _SteadyFile(self._inside(name))

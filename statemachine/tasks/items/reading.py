@@ -7,6 +7,7 @@ moved away while the Map runs.
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -118,9 +119,9 @@ class Reading:
             case "CSV":
                 return csv_items(text, config, self._limit, local=local)
             case "JSON":
-                return json_items(text, config.get("ItemsPointer") or "", self._limit)
+                return json_items(text, config.get("ItemsPointer") or "", self._limit, local=local)
             case "JSONL":
-                return jsonl_items(text, self._limit)
+                return jsonl_items(text, self._limit, local=local)
             case "PARQUET":
                 raise DataError("PARQUET cannot be read here; export the data as CSV or JSONL")
         raise DataError("set ReaderConfig.InputType to CSV, JSON or JSONL")
@@ -170,7 +171,7 @@ def _opened(place: Place, name: str) -> Iterator[tuple[TextIO, str]]:
         raw, version = place.open(name)
         with io.BufferedReader(raw) as data:
             plain = gzip.GzipFile(fileobj=data) if name.lower().endswith(".gz") else data
-            yield io.TextIOWrapper(plain, encoding="utf-8-sig"), version
+            yield io.TextIOWrapper(plain, json.detect_encoding(plain.peek(4)[:4])), version
     except DataError as error:
         line = f", line {error.line}" if error.line else ""
         raise DataError(f"{where}{line}: {error}") from None

@@ -11,6 +11,7 @@ from statemachine.tasks.aws.clients import Clients
 from statemachine.tasks.items.places import CHANGED, DataError, text_argument
 
 RANGE_BYTES = 4 << 20
+RETRIES = 4
 
 
 class Bucket:
@@ -24,9 +25,15 @@ class Bucket:
         return f"s3://{self._name}/{name}".removesuffix("" if name else "/")
 
     def list(self, pattern: str, start: str) -> Iterator[tuple[str, Json]]:
-        request = {"Prefix": pattern, **self._given("Delimiter", "StartAfter")}
-        if len(start) > 1:  # StartAfter leaves out the key that it names
-            request["StartAfter"] = start[:-1]
+        if self._name.endswith("--x-s3"):
+            raise DataError(
+                "a directory bucket lists its keys in no order, so a Map cannot go on from one; "
+                "read a manifest, or use a general purpose bucket"
+            )
+        request = {"Prefix": pattern, **self._given("Delimiter")}
+        # StartAfter leaves out the key that it names.
+        if after := max(str(self._arguments.get("StartAfter", "")), start[:-1]):
+            request["StartAfter"] = after
         while True:
             page = self.call("list_objects_v2", **request)
             for found in page.get("Contents", ()):
@@ -44,14 +51,19 @@ class Bucket:
     def write(self, name: str, data: bytes) -> None:
         self.call("put_object", Key=name, Body=data)
 
-    def call(self, method: str, **request: Any) -> Any:
+    def call(self, method: str, retries: int = RETRIES, **request: Any) -> Any:
         request |= self._given("ExpectedBucketOwner", "RequestPayer")
         try:
             # Reads, and writes of the same bytes, are safe to repeat; a Map has no way to ask.
-            client = self._clients.get("s3", self._credentials, retries=4)
+            client = self._clients.get("s3", self._credentials, retries=RETRIES)
             response = getattr(client, method)(Bucket=self._name, **request)
             if "Body" in response:
-                response["Body"] = response["Body"].read()
+                try:
+                    response["Body"] = response["Body"].read()
+                except BotoCoreError:  # botocore's own retries end with the headers
+                    if not retries:
+                        raise
+                    return self.call(method, retries - 1, **request)
         except ClientError as error:
             code = error.response["Error"].get("Code")
             if code == "InvalidRange":  # an empty object has no first byte
