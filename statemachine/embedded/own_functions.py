@@ -9,7 +9,7 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
@@ -22,8 +22,8 @@ from statemachine.engine.engine import Engine
 from statemachine.engine.refusals import NotFound
 from statemachine.language.data import Json, decode
 from statemachine.language.errors import StateError
+from statemachine.language.references import tasks_in
 from statemachine.language.resources import parse_resource
-from statemachine.language.shorthand import is_short
 from statemachine.tasks.python.child.channel import Channel
 from statemachine.tasks.python.child.functions import load
 from statemachine.tasks.python.child.results import encode_result
@@ -39,7 +39,7 @@ class OwnFunctions:
         self._workspace = workspace
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
         modules = {"__main__", *([script.stem] if script.parent == workspace else [])}
-        for task in _tasks(self.document):
+        for _, task in tasks_in(self.document):
             resource = parse_resource(task["Resource"])
             module, _, function = resource.name.partition(":")
             if resource.kind == "python" and module in modules and not resource.callback:
@@ -105,13 +105,3 @@ def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
     done.set_running_or_notify_cancel()
     threading.Thread(target=lambda: done.set_result(call()), daemon=True).start()
     return asyncio.wrap_future(done)
-
-
-def _tasks(machine: Json) -> Iterator[Json]:
-    for state in machine["States"].values():
-        if state["Type"] == "Task":
-            yield state
-        for branch in state.get("Branches", ()):
-            yield from [branch] if is_short(branch) else _tasks(branch)
-        if processor := state.get("ItemProcessor") or state.get("Iterator"):
-            yield from _tasks(processor)
