@@ -1,23 +1,30 @@
 """Task tokens and activities: work that someone else does, and reports on."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from time import monotonic
 
 from statemachine.engine.catalog import Catalog
-from statemachine.engine.inbox import Inbox, Post
+from statemachine.engine.inbox import Batch, Inbox, Post
 from statemachine.engine.node import Node
 from statemachine.engine.refusals import BadRequest, NotFound, check_name
 from statemachine.interpreter.frames import Answer, Failure
 from statemachine.interpreter.signals import Answered, Heartbeat, Taken
 from statemachine.language.data import Json, decode, encode
 from statemachine.store import tables
-from statemachine.store.database import Database, Row, Transaction
+from statemachine.store.database import Change, Database, Transaction
 
 ACTIVITY = "activity"
 ELSEWHERE = 0.25  # seconds between looks for tasks that another node offered
+AGAIN = 2.0  # the same on a node that is alone: the worker that an offer woke may have hung up
 
 _TOKEN = re.compile(r"[0-9a-f]{48}")
+_OLDEST = (
+    "SELECT token, execution_id, attempt, task FROM tokens WHERE activity = $1"
+    " ORDER BY created LIMIT $2 FOR UPDATE SKIP LOCKED"
+)
+_TAKE = Change("update", "tokens", {"token": tables.TEXT}, {"activity": tables.TEXT})
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +46,10 @@ class Callbacks:
         self._database = database
         self._node = node
         self._catalog = catalog
-        self._inbox = inbox
+        self._answers = Batch(inbox, _answer)
+        self._heartbeats = Batch(inbox, _heartbeat)
+        self._takers = Batch(inbox, _take)
+        self._stocked: set[str] = set()  # activities that had a task for their latest taker
 
     async def succeed(self, token: str, output: Json) -> None:
         mask = self._node.vault.mask  # whoever answers may have been given a secret
@@ -51,20 +61,12 @@ class Callbacks:
         await self._answer(token, Answer(failure=Failure(error, cause)))
 
     async def _answer(self, token: str, answer: Answer) -> None:
-        async def work(transaction: Transaction, post: Post) -> None:
-            sql = "DELETE FROM tokens WHERE token = $1 RETURNING execution_id, attempt"
-            execution, attempt = await _find(transaction, sql, token)
-            post(execution, Answered(attempt, answer))
-
-        await self._inbox.transact(work)
+        if not await self._answers.submit((_checked(token), answer)):
+            raise _nothing_waits()
 
     async def heartbeat(self, token: str) -> None:
-        async def work(transaction: Transaction, post: Post) -> None:
-            sql = "SELECT execution_id, attempt FROM tokens WHERE token = $1"
-            execution, attempt = await _find(transaction, sql, token)
-            post(execution, Heartbeat(attempt))
-
-        await self._inbox.transact(work)
+        if not await self._heartbeats.submit(_checked(token)):
+            raise _nothing_waits()
 
     async def log(self, token: str, stream: str, text: str) -> None:
         """Add to the log of the attempt that waits for the token, until that is full."""
@@ -74,7 +76,9 @@ class Callbacks:
 
         async def work(transaction: Transaction) -> None:
             sql = "SELECT execution_id, attempt, state, logged FROM tokens WHERE token = $1"
-            execution, attempt, state, logged = await _find(transaction, sql + " FOR UPDATE", token)
+            if not (found := await transaction.query(sql + " FOR UPDATE", _checked(token))):
+                raise _nothing_waits()
+            [(execution, attempt, state, logged)] = found
             if logged > limit:
                 return
             kept = text[: limit - logged]
@@ -94,32 +98,29 @@ class Callbacks:
     async def take(self, activity: str, worker: str | None, wait: float) -> ActivityTask | None:
         """The oldest task that no worker has, waiting up to `wait` seconds for one."""
         check_name(activity, "an activity")
-
-        async def work(transaction: Transaction, post: Post) -> ActivityTask | None:
-            rows = await transaction.query(
-                "UPDATE tokens SET activity = NULL WHERE token = (SELECT token FROM tokens"
-                " WHERE activity = $1 ORDER BY created LIMIT 1 FOR UPDATE SKIP LOCKED)"
-                " RETURNING token, execution_id, attempt, task",
-                activity,
-            )
-            for token, execution, attempt, task in rows:
-                post(execution, Taken(attempt, worker))
-                return ActivityTask(token, execution, **decode(task))
-            return None
-
-        until, offered = monotonic() + wait, "SELECT 1 FROM tokens WHERE activity = $1 LIMIT 1"
-        while not self._node.draining:
-            # Looked at again now and then, as the worker that an offer woke may have hung up.
-            pause = min(until - monotonic(), 2.0 if self._database.exclusive else ELSEWHERE)
-            with self._node.offers.watch(activity, pause) as offer:
-                if await self._database.query(offered, activity) and (
-                    task := await self._inbox.transact(work)
-                ):
+        node, until = self._node, monotonic() + wait
+        while not node.draining:
+            pause = min(until - monotonic(), ELSEWHERE if node.peers.present else AGAIN)
+            with node.offers.watch(activity, pause) as offer:
+                if task := await self._take_now(activity, worker):
+                    if offer.done():  # by a task that came meanwhile, which is for the next worker
+                        node.offers.wake_one(activity, None)
                     return task
                 if pause <= 0:
                     break
                 await offer
         return None
+
+    async def _take_now(self, activity: str, worker: str | None) -> ActivityTask | None:
+        # A look spares idle workers a commit, and busy ones have no need of it.
+        offered = "SELECT 1 FROM tokens WHERE activity = $1 LIMIT 1"
+        if activity not in self._stocked and not await self._database.query(offered, activity):
+            return None
+        if task := await self._takers.submit((activity, worker)):
+            self._stocked.add(activity)
+        else:
+            self._stocked.discard(activity)
+        return task
 
     # An activity named by ARN has to be created first, as on AWS. `activity:NAME` does not.
 
@@ -146,9 +147,51 @@ class Callbacks:
         return {name: entries[name]["created"] for name in sorted(entries)}
 
 
-async def _find(transaction: Transaction, sql: str, token: str) -> Row:
+def _checked(token: str) -> str:
     if not _TOKEN.fullmatch(token):
         raise BadRequest("that is not a task token; pass it on exactly as it was given", "token")
-    for row in await transaction.query(sql, token):
-        return row
-    raise NotFound("nothing waits for that token: its task was answered, or has ended", "token")
+    return token
+
+
+def _nothing_waits() -> NotFound:
+    return NotFound("nothing waits for that token: its task was answered, or has ended", "token")
+
+
+async def _answer(
+    transaction: Transaction, post: Post, answers: list[tuple[str, Answer]]
+) -> list[bool]:
+    """Whether each one counted. Only a token's first does."""
+    sql = "DELETE FROM tokens WHERE token = ANY($1) RETURNING token, execution_id, attempt"
+    rows = await transaction.query(sql, [token for token, _ in answers])
+    waiting, counted = {row[0]: row for row in rows}, []
+    for token, answer in answers:
+        if row := waiting.pop(token, None):
+            post(row[1], Answered(row[2], answer))
+        counted.append(row is not None)
+    return counted
+
+
+async def _heartbeat(transaction: Transaction, post: Post, tokens: list[str]) -> list[bool]:
+    sql = "SELECT token, execution_id, attempt FROM tokens WHERE token = ANY($1)"
+    waiting = set()
+    for token, execution, attempt in await transaction.query(sql, tokens):
+        post(execution, Heartbeat(attempt))
+        waiting.add(token)
+    return [token in waiting for token in tokens]
+
+
+async def _take(
+    transaction: Transaction, post: Post, takers: list[tuple[str, str | None]]
+) -> list[ActivityTask | None]:
+    """A task for each activity and worker, while they last."""
+    places = defaultdict(list)
+    for place, (activity, _) in enumerate(takers):
+        places[activity].append(place)
+    tasks: list[ActivityTask | None] = [None] * len(takers)
+    for activity, queue in places.items():
+        rows = await transaction.query(_OLDEST, activity, len(queue))
+        transaction.write(_TAKE, [(row[0], None) for row in rows])
+        for place, (token, execution, attempt, task) in zip(queue, rows, strict=False):
+            post(execution, Taken(attempt, takers[place][1]))
+            tasks[place] = ActivityTask(token, execution, **decode(task))
+    return tasks

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from statemachine.engine.live import Posted
 from statemachine.engine.node import Node
@@ -11,6 +11,7 @@ from statemachine.language.data import encode
 from statemachine.store import tables
 from statemachine.store.database import Transaction
 
+R = TypeVar("R")
 T = TypeVar("T")
 Post = Callable[[str, AnyMessage], None]
 
@@ -25,7 +26,7 @@ class Inbox:
 
         await self.transact(work)
 
-    async def transact(self, work: Callable[[Transaction, Post], Awaitable[T]]) -> T:
+    def transact(self, work: Callable[[Transaction, Post], Awaitable[T]]) -> asyncio.Future[T]:
         """`Writer.transact`, for work that posts messages."""
         mail: list[Posted] = []
 
@@ -47,4 +48,33 @@ class Inbox:
         # As a callback, so that the mail is applied before any later poll can find it too.
         committed = self._node.writer.transact(posting)
         committed.add_done_callback(deliver)
-        return await committed
+        return committed
+
+
+class Batch(Generic[R, T]):
+    """Does the work once for all the requests that share a commit, as each statement of a
+    transaction is a round trip that the whole node waits for.
+    """
+
+    def __init__(
+        self, inbox: Inbox, work: Callable[[Transaction, Post, list[R]], Awaitable[list[T]]]
+    ) -> None:
+        """`work` gives a result for each request."""
+        self._inbox = inbox
+        self._work = work
+        self._requests: list[R] = []
+        self._results: asyncio.Future[list[T]] | None = None  # while more can join
+
+    async def submit(self, request: R) -> T:
+        if self._results is None or self._results.done():
+            requests = self._requests = []
+
+            async def work(transaction: Transaction, post: Post) -> list[T]:
+                if self._requests is requests:
+                    self._results = None
+                return await self._work(transaction, post, requests)
+
+            self._results = self._inbox.transact(work)
+        place = len(self._requests)
+        self._requests.append(request)
+        return (await asyncio.shield(self._results))[place]

@@ -1,8 +1,9 @@
 """Limits that hold across nodes: pools of slots, and rates.
 
 A step commits its request for a slot, or its release, together with a note that the pool needs a
-review. A review counts and grants in one transaction, under one lock, on whichever node gets to it.
-Each pool has a queue of its own, so a full one holds up no other.
+review. A review counts and grants under one lock: in that same commit if it gets the lock, or else
+later, on whichever node gets to it. Each pool has a queue of its own, so a full one holds up no
+other.
 
 A review waits for no lock. It shares a commit that takes other locks in any order, so waiting could
 deadlock, and a paused node would hold up every commit of the others.
@@ -64,6 +65,10 @@ _USAGE = """
         (SELECT size FROM slots WHERE pool = used.pool ORDER BY held, rank, turn LIMIT 1)
     FROM slots AS used WHERE number > 0 GROUP BY pool
 """
+_LOCK = """
+    SELECT (SELECT min(due) FROM pool_reviews WHERE due > $1)
+    FROM counters WHERE name = 'slots' FOR UPDATE SKIP LOCKED
+"""
 _UNDECLARED = encode(None)
 
 
@@ -86,17 +91,21 @@ class _Waiter(NamedTuple):
 class Pools:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self._wanted = asyncio.Event()
         self._alarm: Alarm | None = None
-        self._reviewing: asyncio.Task[None] | None = None
+        self._alarm_at = inf
+        self._queued: asyncio.Future[bool] | None = None  # the review that has yet to begin
+        self._pause = SOON
+        self._retry: asyncio.TimerHandle | None = None
+        self._looking: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         self._engine.node.stagers.append(self._stage)
-        self._reviewing = asyncio.create_task(self._keep_reviewing())
+        self._looking = asyncio.create_task(self._keep_looking())
 
     async def close(self) -> None:
-        if self._reviewing is not None:
-            self._reviewing.cancel()
+        if self._looking is not None:
+            self._looking.cancel()
+            self._looking = None
         if self._alarm is not None:
             self._alarm.cancel()
 
@@ -115,7 +124,7 @@ class Pools:
             edit.transaction.write(_ADD_REVIEW, [(self._engine.node.ids.new(), name, 0)])
 
         await self._engine.catalog.edit(work)
-        self._wanted.set()
+        self._review_soon()
 
     async def usage(self) -> list[Usage]:
         """The pools that are set or in use, by name."""
@@ -145,44 +154,55 @@ class Pools:
             progress.rows.append((_ADD_SLOT, row))
         progress.rows += ((_ADD_REVIEW, (new_id(), pool, 0)) for pool in pools)
         if pools:
-            self._wanted.set()  # the review is queued behind this commit
+            self._review_soon()
 
-    async def _keep_reviewing(self) -> None:
-        hinted, pause = False, SOON
+    async def _keep_looking(self) -> None:
         while True:
-            seconds = ELSEWHERE
-            try:
-                if hinted or await self._is_due():
-                    if await self._engine.inbox.transact(self._review):
-                        pause = SOON
-                    else:
-                        seconds, pause = pause, min(pause * 2, ELSEWHERE)
-            except (StoreError, Unavailable):
-                pass  # the notes are stored, and the engine reports failing storage
-            except Exception:
-                log.exception("cannot review the pools")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._wanted.wait()
-            hinted = self._wanted.is_set()
-            self._wanted.clear()
-
-    async def _is_due(self) -> bool:
-        [(due,)] = await self._engine.database.query("SELECT min(due) FROM pool_reviews")
-        if due is not None and due <= self._engine.clock.now():
-            return True
-        self._review_at(due)
-        return False
+            with suppress(StoreError):  # the engine reports failing storage
+                [(due,)] = await self._engine.database.query("SELECT min(due) FROM pool_reviews")
+                self._review_at(due)
+            await asyncio.sleep(ELSEWHERE)
 
     def _review_at(self, due: float | None) -> None:
+        if due is None or due >= self._alarm_at:
+            return
+        if due <= self._engine.clock.now():
+            return self._review_soon()
         if self._alarm is not None:
             self._alarm.cancel()
-        self._alarm = None if due is None else self._engine.clock.call_at(due, self._wanted.set)
+        self._alarm, self._alarm_at = self._engine.clock.call_at(due, self._ring), due
+
+    def _ring(self) -> None:
+        self._alarm, self._alarm_at = None, inf
+        self._review_soon()
+
+    def _review_soon(self) -> None:
+        async def work(transaction: Transaction, post: Post) -> bool:
+            self._queued = None
+            return await self._review(transaction, post)
+
+        if self._looking is not None and (self._queued is None or self._queued.done()):
+            self._queued = self._engine.inbox.transact(work)
+            self._queued.add_done_callback(self._reviewed)
+
+    def _reviewed(self, review: asyncio.Future[bool]) -> None:
+        """After a failure the notes are still stored, and a later look finds them."""
+        if error := review.exception():
+            if not isinstance(error, StoreError | Unavailable):
+                log.error("cannot review the pools", exc_info=error)
+        elif review.result():
+            self._pause = SOON
+        elif self._retry is None:
+            self._retry = asyncio.get_running_loop().call_later(self._pause, self._try_again)
+
+    def _try_again(self) -> None:
+        self._retry, self._pause = None, min(2 * self._pause, ELSEWHERE)
+        self._review_soon()
 
     async def _review(self, transaction: Transaction, post: Post) -> bool:
         """False if another node is at it."""
         query, now = transaction.query, self._engine.clock.now()
-        if not await query("SELECT 1 FROM counters WHERE name = 'slots' FOR UPDATE SKIP LOCKED"):
+        if not (locked := await query(_LOCK, now)):
             return False
         sql = f"SELECT id FROM pool_reviews WHERE due <= $1 ORDER BY due LIMIT {BATCH}"
         notes = [row[0] for row in await query(sql, now)]
@@ -197,8 +217,8 @@ class Pools:
         later = {f"again {pool}": (pool, due) for pool, due in again.items()}
         transaction.write(_DROP_REVIEW, [(id,) for id in notes if id not in later])
         transaction.write(_ADD_REVIEW, [(id, *note) for id, note in later.items()])
-        [(soonest,)] = await query("SELECT min(due) FROM pool_reviews")
-        self._review_at(soonest)  # no harm is done if this commit fails
+        for due in (locked[0][0], *again.values(), now if len(notes) == BATCH else None):
+            self._review_at(due)  # no harm is done if this commit fails
         return True
 
 

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from statemachine.engine import callbacks
+from statemachine.engine.refusals import NotFound
 from tests.support.states import machine, map_, retry, task
 from tests.support.world import eventually
 
@@ -89,6 +91,47 @@ async def test_each_activity_task_goes_to_one_waiting_worker(world):
     assert await run.output() == [1, 2, 3, 4, 5]
     started = [e["details"]["worker"] for e in await run.history() if e["type"] == "TaskStarted"]
     assert sorted(started) == ["w0", "w1", "w2", "w3", "w4"]
+
+
+async def test_an_offer_that_wakes_a_worker_who_has_a_task_goes_to_the_next(local, monkeypatch):
+    monkeypatch.setattr(callbacks, "AGAIN", 60)
+    name = await local.deploy(machine(A=task("activity:add")))
+    take = local.engine.callbacks.take
+    workers = [asyncio.create_task(take("add", worker, 60)) for worker in "ab"]
+    offered = callbacks.Callbacks._take_now
+
+    async def slowly(*arguments):
+        taken = await offered(*arguments)
+        if taken and taken.input == 1:
+            await local.start(name, 2)
+        return taken
+
+    monkeypatch.setattr(callbacks.Callbacks, "_take_now", slowly)
+    async with asyncio.timeout(10):
+        await local.start(name, 1)
+        await asyncio.gather(*workers)
+
+    assert sorted(worker.result().input for worker in workers) == [1, 2]
+
+
+async def test_requests_that_share_a_commit_each_get_their_own_answer(world):
+    calls = world.engine.callbacks
+    runs = [await world.start(machine(A=task(f"activity:{name}")), name) for name in "aab"]
+
+    taken = await asyncio.gather(*(calls.take(name, None, 0) for name in "abaab"))
+    tokens = {each.execution_id: each.token for each in taken if each}
+    first, second, third = (tokens[run.id] for run in runs)
+    outcomes = await asyncio.gather(
+        *(calls.succeed(token, n) for n, token in enumerate([first, first, "0" * 48, second])),
+        *(calls.heartbeat(token) for token in (third, second)),
+        return_exceptions=True,
+    )
+
+    assert sorted(each.input for each in taken if each) == ["a", "a", "b"]
+    assert all(each.input == name for each, name in zip(taken, "abaab", strict=True) if each)
+    refused = [isinstance(outcome, NotFound) for outcome in outcomes]
+    assert refused == [False, True, True, False, False, True]
+    assert [await run.output() for run in runs[:2]] == [0, 3]
 
 
 async def test_an_activity_is_not_timed_until_a_worker_takes_it(world):
