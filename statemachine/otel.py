@@ -9,6 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
+from statemachine.extras import missing
+
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
@@ -20,19 +22,24 @@ _PACKAGES = {
 }
 
 
-def _otlp(signal: Signal, setting: str) -> str:
-    names = (f"OTEL_EXPORTER_OTLP_{signal}_{setting}", f"OTEL_EXPORTER_OTLP_{setting}")
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+def setting(signal: Signal, name: str) -> str:
+    names = (f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+    return next(filter(None, (os.environ.get(each, "").strip() for each in names)), "")
+
+
+def traces_url() -> str:
+    own = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip()
+    return own or setting("TRACES", "ENDPOINT").removesuffix("/") + "/v1/traces"
 
 
 def wanted(signal: Signal) -> bool:
     exporters = os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower() or "otlp"
     disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-    return bool(_otlp(signal, "ENDPOINT")) and "otlp" in exporters and not disabled
+    return bool(setting(signal, "ENDPOINT")) and "otlp" in exporters and not disabled
 
 
 def protocol(signal: Signal) -> str:
-    return _otlp(signal, "PROTOCOL").lower() or "http/protobuf"
+    return setting(signal, "PROTOCOL").lower() or "http/protobuf"
 
 
 def obstacle(signal: Signal) -> str | None:
@@ -40,13 +47,13 @@ def obstacle(signal: Signal) -> str | None:
     chosen = protocol(signal)
     if chosen not in _PACKAGES:
         return f"OTEL_EXPORTER_OTLP_PROTOCOL is {chosen!r}; set it to {' or '.join(_PACKAGES)}"
-    is_url = _otlp(signal, "ENDPOINT").lower().startswith(("http://", "https://"))
+    is_url = setting(signal, "ENDPOINT").lower().startswith(("http://", "https://"))
     if chosen != "grpc" and not is_url:
         return "OTEL_EXPORTER_OTLP_ENDPOINT is not a URL; write it like http://localhost:4318"
     with suppress(ImportError):
         if find_spec(_PACKAGES[chosen]):
             return None
-    return f"the exporter for {chosen} is not installed; run pip install 'statemachine[grpc]'"
+    return f"gRPC needs {missing('grpc')}"
 
 
 def exported(signal: Signal) -> bool:

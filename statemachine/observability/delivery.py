@@ -1,79 +1,27 @@
-"""Sends encoded spans to the collector, over HTTP or gRPC.
+"""Sends encoded spans to the collector, and finds those that it will never take."""
 
-The public method of the SDK's exporters takes only span objects, so this uses the step after it.
-"""
-
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+import time
 
 from statemachine import otel
-from statemachine.observability import otlp
+from statemachine.observability import otlp, transports
+from statemachine.observability.transports import Refusal
 
 REQUEST_BYTES = 1 << 20  # well below what collectors take by default
-
-
-class Undelivered(Exception):
-    pass
-
-
-class Refusal(NamedTuple):
-    what: str
-    fault: Literal["size", "content"] | None = None  # None may pass with time or better settings
-
-
-Post = Callable[[bytes], Refusal | None]
-
-
-def _by_http() -> Post:
-    export = otel.exporter("TRACES")._client.export
-    faults: dict[int, Literal["size", "content"]] = {400: "content", 413: "size", 422: "content"}
-
-    def post(request: bytes) -> Refusal | None:
-        result = export(request)
-        if result.success:
-            return None
-        if status := result.status_code:
-            return Refusal(f"answered {status} {result.reason}", faults.get(status))
-        return Refusal(f"did not answer ({type(result.error).__name__})")
-
-    return post
-
-
-def _by_grpc() -> Post:
-    from grpc import RpcError  # type: ignore[import-untyped]
-
-    exporter = otel.exporter("TRACES")
-
-    def post(request: bytes) -> Refusal | None:
-        export = exporter._channel.unary_unary(
-            "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-        )
-        try:
-            export(request, metadata=exporter._headers, timeout=exporter._timeout)
-        except RpcError as error:
-            code, details = error.code().name, error.details() or ""
-            if code == "UNAVAILABLE":  # the old channel would wait up to two minutes to reconnect
-                exporter._channel.close()
-                exporter._initialize_channel_and_stub()
-            what = f"gave {code} ({details[:200]})"
-            if code == "RESOURCE_EXHAUSTED" and "larger than" in details:  # else it is only busy
-                return Refusal(what, "size")
-            return Refusal(what, "content" if code == "INVALID_ARGUMENT" else None)
-        return None
-
-    return post
+PAUSES = (0.5, 2.0)  # before asking a busy collector again; later tries are the server's
+LONGEST_HOLD = 300.0  # that a collector's Retry-After is obeyed for
 
 
 class Collector:
     def __init__(self) -> None:
-        self._post = _by_grpc() if otel.protocol("TRACES") == "grpc" else _by_http()
+        self._transport = transports.connect()
         self._request = otlp.requests(dict(otel.resource().attributes))
         self._limit = REQUEST_BYTES
+        self._held_until = 0.0
 
     def send(self, spans: list[bytes]) -> int:
         """Returns how many the collector will never take, which must not hold up the rest.
 
-        Raises Undelivered, perhaps after some have arrived.
+        Raises Refusal, perhaps after some have arrived.
         """
         start = refused = 0
         while start < len(spans):
@@ -88,15 +36,32 @@ class Collector:
     def _sift(self, spans: list[bytes]) -> int:
         """Halves what is refused, down to the spans that are at fault."""
         request = self._request(spans)
-        refusal = self._post(request)
-        if refusal is None:
-            return 0
-        # What refuses even a request with no spans, such as the wrong server, says nothing of them.
-        if refusal.fault is None or (len(spans) == 1 and self._post(self._request([]))):
-            raise Undelivered(f"the collector {refusal.what}")
+        try:
+            return min(self._post(request), len(spans))
+        except Refusal as refusal:
+            if refusal.fault not in ("size", "content"):
+                raise
+            if refusal.fault == "size" and len(spans) > 1:
+                self._limit = min(self._limit, len(request) // 2)
         if len(spans) == 1:
+            # What refuses even a request with no spans, such as the wrong server, says nothing
+            # of this one.
+            self._post(self._request([]))
             return 1
-        if refusal.fault == "size":
-            self._limit = min(self._limit, len(request) // 2)
         half = len(spans) // 2
         return self._sift(spans[:half]) + self._sift(spans[half:])
+
+    def _post(self, request: bytes) -> int:
+        if time.monotonic() < self._held_until:
+            raise Refusal("asked for a pause", "busy")
+        pauses = list(PAUSES)
+        while True:
+            try:
+                return self._transport(request)
+            except Refusal as refusal:
+                if refusal.fault != "busy":
+                    raise
+                if not pauses or refusal.retry_after > PAUSES[-1]:
+                    self._held_until = time.monotonic() + min(refusal.retry_after, LONGEST_HOLD)
+                    raise
+                time.sleep(max(pauses.pop(0), refusal.retry_after))

@@ -13,8 +13,9 @@ from queue import SimpleQueue
 import msgspec
 
 from statemachine.observability.batches import LENGTH, Batch, Receipt, framed
-from statemachine.observability.delivery import Collector, Undelivered
+from statemachine.observability.delivery import Collector
 from statemachine.observability.spans import Trace
+from statemachine.observability.transports import Refusal
 
 
 def export(batch: Batch, collector: Collector) -> Receipt:
@@ -25,7 +26,7 @@ def export(batch: Batch, collector: Collector) -> Receipt:
     ]
     try:
         refused = collector.send(spans)
-    except Undelivered as error:
+    except Refusal as error:
         return Receipt(trouble=str(error))
     return Receipt(cursors, len(spans) - refused, refused)
 

@@ -6,11 +6,17 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
+from statemachine.observability import delivery, otlp, transports
+from statemachine.observability.transports import Refusal
 from tests.support.collector import draw, zipkin
 from tests.support.process import COMMAND
+from tests.support.smtp import certified
 from tests.support.states import machine, pass_, task
 from tests.support.world import eventually
 
@@ -78,3 +84,86 @@ async def test_spans_and_metrics_go_over_grpc(tmp_path):
 
     assert draw(spans) == "job\n  Work\n    python:jobs:work\n      inner"
     assert "statemachine.executions.started" in str(pushed)
+
+
+@pytest.fixture
+async def sends(monkeypatch):
+    """Sends three spans to a collector that gives these answers in turn."""
+    answers, requests = [], []
+
+    async def answer(request):
+        requests.append((request.path, request.headers, await request.read()))
+        return answers.pop(0)
+
+    async with RawTestServer(answer, host="127.0.0.1") as server:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.port}/in/")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "x-team=blue%20sky")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
+        monkeypatch.setattr(delivery, "PAUSES", (0, 0))
+        collector = delivery.Collector()
+        span = otlp.span(b"t" * 16, b"s" * 8, b"", 1, 2, otlp.named("A"))
+
+        def sends(*given):
+            answers[:] = given
+            return asyncio.to_thread(collector.send, [span] * 3)
+
+        sends.requests = requests
+        yield sends
+
+
+async def test_spans_rejected_in_a_partial_success_are_counted_and_not_sent_again(sends):
+    partly = traces.ExportTraceServiceResponse(partial_success={"rejected_spans": 2})
+
+    assert await sends(web.Response(body=partly.SerializeToString())) == 2
+
+    [(path, headers, body)] = sends.requests
+    assert (path, headers["x-team"], headers["Content-Encoding"]) == (
+        "/in/v1/traces",
+        "blue sky",
+        "gzip",
+    )
+    assert traces.ExportTraceServiceRequest.FromString(body).resource_spans
+
+
+async def test_a_redirect_is_not_a_delivery(sends):
+    with pytest.raises(Refusal, match="the collector answered 302 Found"):
+        await sends(web.Response(status=302, headers={"Location": "/sign-in"}), web.Response())
+
+
+async def test_a_busy_collector_is_asked_again_but_not_before_it_says(sends):
+    assert await sends(web.Response(status=503), web.Response()) == 0
+
+    with pytest.raises(Refusal, match="answered 429"):
+        await sends(web.Response(status=429, headers={"Retry-After": "60"}))
+    with pytest.raises(Refusal, match="asked for a pause"):
+        await sends(web.Response())
+    assert len(sends.requests) == 3
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+async def test_a_private_authority_is_trusted_only_when_named(protocol, tmp_path, monkeypatch):
+    async def take(request):
+        return web.Response()
+
+    over_http = RawTestServer(take, host="127.0.0.1")
+    await over_http.start_server(ssl=certified(tmp_path))
+    over_grpc = grpc.server(ThreadPoolExecutor(1))
+    [service] = traces.DESCRIPTOR.services_by_name.values()
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(lambda request, context: b"")}
+    over_grpc.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.full_name, methods)]
+    )
+    pair = (tmp_path / "key.pem").read_bytes(), (tmp_path / "ca.pem").read_bytes()
+    port = over_grpc.add_secure_port("localhost:0", grpc.ssl_server_credentials([pair]))
+    over_grpc.start()
+    port = port if protocol == "grpc" else over_http.port
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"https://localhost:{port}")
+    try:
+        with pytest.raises(Refusal, match=r"SSLError|UNAVAILABLE"):
+            await asyncio.to_thread(transports.connect(), b"")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(tmp_path / "ca.pem"))
+        assert await asyncio.to_thread(transports.connect(), b"") == 0
+    finally:
+        over_grpc.stop(None).wait()
+        await over_http.close()
