@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from email.errors import HeaderParseError, NonASCIILocalPartDefect
 from email.headerregistry import Address
@@ -11,9 +12,11 @@ from email.policy import SMTP
 from email.utils import formatdate
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import aiosmtplib
+import idna
 import msgspec
 
 from statemachine.language.data import Json
@@ -23,6 +26,7 @@ from statemachine.tasks.coroutines import CoroutineRunner
 
 SILENCE = 60.0  # seconds that the server has for each answer
 
+_TOO_MANY_RECIPIENTS = (452, 552)
 _POLICY = SMTP.clone(cte_type="7bit")  # which every server takes
 _PORTS = {"smtp": 587, "smtps": 465}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -57,6 +61,28 @@ class _Server:
     password: str | None
 
 
+class _Client(aiosmtplib.SMTP):
+    """Adds two things that RFC 5321 asks of a client, in its section 4.5.3."""
+
+    async def data(self, message: str | bytes, /, **_: Any) -> aiosmtplib.SMTPResponse:
+        # The server may be delivering the message by now, and a Retry would send it twice.
+        return await super().data(message, timeout=10 * SILENCE)
+
+    async def send_to_all(
+        self, message: EmailMessage, sender: str, recipients: list[str]
+    ) -> dict[str, aiosmtplib.SMTPResponse]:
+        """Returns the refusals. A server may take as few as 100 recipients at a time."""
+        refused, _ = await self.send_message(message, sender=sender, recipients=recipients)
+        # Some have the message now, so nothing may fail the task. Each round serves one or raises.
+        with suppress(aiosmtplib.SMTPException, OSError):
+            while rest := [to for to, why in refused.items() if why.code in _TOO_MANY_RECIPIENTS]:
+                again, _ = await self.send_message(message, sender=sender, recipients=rest)
+                for to in rest:
+                    del refused[to]
+                refused |= again
+        return refused
+
+
 class EmailRunner(CoroutineRunner):
     def __init__(self, workspace: Path, max_bytes: int) -> None:
         super().__init__(limit=16)  # mail servers turn away a client with many connections
@@ -71,7 +97,7 @@ class EmailRunner(CoroutineRunner):
             context = await asyncio.to_thread(_trusting, cafile)
         except (ValueError, msgspec.ValidationError) as error:
             raise StateError("Email.Invalid", f"the email cannot be sent: {error}") from None
-        client = aiosmtplib.SMTP(
+        client = _Client(
             hostname=server.host,
             port=server.port,
             use_tls=server.tls,
@@ -83,7 +109,7 @@ class EmailRunner(CoroutineRunner):
         )
         try:
             await client.connect()
-            refused, _ = await client.send_message(message, sender=sender, recipients=recipients)
+            refused = await client.send_to_all(message, sender, recipients)
             # No answer is awaited: the message is sent, and nothing after that may fail the task.
             if client.protocol is not None and client.is_connected:
                 client.protocol.write(b"QUIT\r\n")
@@ -153,7 +179,8 @@ def _addresses(field: str, given: Addresses) -> list[Address]:
 
 
 def _ascii(domain: str) -> str:
-    return domain if domain.isascii() else domain.encode("idna").decode()
+    # Python's own codec has the rules of 2003, by which straße.de is strasse.de: someone else's.
+    return domain if domain.isascii() else idna.encode(domain, uts46=True).decode()
 
 
 def _one_line(text: str) -> str:

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from statemachine.tasks import email
@@ -138,3 +140,37 @@ async def test_cancelling_hangs_up(runner, box):
     assert (await attempt.outcome()).status == "interrupted"
     await box.hung_up.wait()
     assert box.messages == []
+
+
+async def test_recipients_past_the_servers_limit_get_the_message_in_further_rounds(runner, box):
+    usual = box.handle_RCPT
+
+    async def limited(server, session, envelope, address, options):
+        if len(envelope.rcpt_tos) == 2 or address.startswith("full"):
+            return "452 too many recipients"
+        return await usual(server, session, envelope, address, options)
+
+    box.handle_RCPT = limited
+    a, b, c, full, nobody, d, e = to = [
+        f"{name}@example.com" for name in ("a", "b", "c", "full", "nobody", "d", "e")
+    ]
+    result = await send(runner, box.url, To=to).result()
+
+    assert box.recipients == [[a, b], [c, d], [e]]
+    assert result["Accepted"] == [a, b, c, d, e]
+    assert result["Refused"] == {full: "452 too many recipients", nobody: "550 no such user"}
+
+
+async def test_a_server_has_longer_to_accept_the_message_itself(runner, box, monkeypatch):
+    async def slowly(server, session, envelope):
+        await asyncio.sleep(0.7)
+        return "250 OK"
+
+    monkeypatch.setattr(email, "SILENCE", 0.5)
+    box.handle_DATA = slowly
+    assert (await send(runner, box.url).result())["Accepted"] == ["ops@example.com"]
+
+
+async def test_a_sharp_s_in_a_domain_is_not_another_domain(runner, box):
+    await send(runner, box.url, To="ops@Straße.example").result()
+    assert box.recipients == [["ops@xn--strae-oqa.example"]]
