@@ -19,7 +19,7 @@ from statemachine.store.database import Database, Reader
 
 KIND = "definition"
 COMPILED = 2000  # versions kept ready, besides the current ones that have triggers
-QUICK = 64 << 10  # bytes; a longer definition is compiled off the event loop
+QUICK = 16 << 10  # bytes; a longer definition is compiled off the event loop
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +51,7 @@ class Definitions:
         self._versions: OrderedDict[tuple[str, int], Version] = OrderedDict()
         # A schedule may fire once a day, and must not wait for a read and a compile when it does.
         self._triggered: dict[str, Version] = {}
+        self._compiling: dict[bytes, asyncio.Future[Program]] = {}
         catalog.listeners.append(self._changed)
 
     async def check(self, source: bytes) -> Program:
@@ -61,7 +62,7 @@ class Definitions:
                 "executions, or raise STATEMACHINE_MAX_DEFINITION_BYTES",
                 KIND,
             )
-        return await _compile(source)
+        return await self._compile(source)
 
     async def deploy(
         self,
@@ -157,7 +158,7 @@ class Definitions:
         for name, number, created, source, attributes in rows:
             if wanted(source):
                 with suppress(Invalid):
-                    program = await _compile(source)
+                    program = await self._compile(source)
                     self._keep(Version(name, number, created, source, decode(attributes), program))
             elif number == numbers[name]:
                 unwanted.add(name)
@@ -182,8 +183,10 @@ class Definitions:
         rows = await reader.query(sql, name, min(max(number, 0), 1 << 62))
         if not rows:
             raise NotFound(f"{name!r} has no version {number}", KIND)
+        if ready := self._ready(name, number):  # another caller's read came back first
+            return ready
         created, source, attributes = rows[0]
-        program = known[1] if known and known[0] == source else await _compile(source)
+        program = known[1] if known and known[0] == source else await self._compile(source)
         return self._keep(Version(name, number, created, source, decode(attributes), program))
 
     async def versions(self, name: str, before: int | None, limit: int) -> list[tuple[int, float]]:
@@ -195,6 +198,15 @@ class Definitions:
         )
         bounds = (definition.first_version, before or definition.version + 1)
         return [(row[0], row[1]) for row in await self._database.query(sql, name, *bounds, limit)]
+
+    async def _compile(self, source: bytes) -> Program:
+        """Callers share the work: after a restart, many executions may ask for one version."""
+        if len(source) < QUICK:
+            return load(source)
+        if source not in self._compiling:
+            work = self._compiling[source] = asyncio.create_task(asyncio.to_thread(load, source))
+            work.add_done_callback(lambda _: self._compiling.pop(source))
+        return await asyncio.shield(self._compiling[source])
 
     def _keep(self, version: Version) -> Version:
         self._versions[version.definition, version.number] = version
@@ -211,7 +223,3 @@ class Definitions:
     def _changed(self, kind: str, name: str) -> None:
         if kind == KIND and name in self._triggered and not self._is_current(self._triggered[name]):
             del self._triggered[name]
-
-
-async def _compile(source: bytes) -> Program:
-    return load(source) if len(source) < QUICK else await asyncio.to_thread(load, source)

@@ -28,6 +28,11 @@ def read_document(source: bytes | str) -> Json:
     return read_yaml(text)[0]
 
 
+def read_json(source: bytes | str) -> Json:
+    """Any JSON value, as strictly as a definition. Raises Invalid."""
+    return _read_json(_text(source))
+
+
 def with_lines(problems: Sequence[Problem], source: bytes | str) -> list[Problem]:
     """Give each problem the line of its place in a readable document, and sort by it."""
     text = _text(source)
@@ -36,7 +41,7 @@ def with_lines(problems: Sequence[Problem], source: bytes | str) -> list[Problem
     else:
         from statemachine.language.yaml_documents import read_yaml
 
-        lines = read_yaml(text)[1]
+        lines = {pointer(place): line for place, line in read_yaml(text)[1].items()}
 
     def line_of(place: str) -> int:
         while place and place not in lines:
@@ -93,7 +98,7 @@ def _read_json(text: str) -> Json:
         )
         encode(document)  # refuses lone surrogates
     except json.JSONDecodeError as error:
-        raise Invalid([_syntax_problem(text, error)]) from None
+        raise Invalid([syntax_problem(text, error)]) from None
     except (ValueError, RecursionError):
         # The quick reader knows that something is wrong but not where.
         unplaced = Problem("", "not valid JSON", "check that brackets and quotes pair up", 1)
@@ -115,7 +120,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _syntax_problem(text: str, error: json.JSONDecodeError) -> Problem:
+def syntax_problem(text: str, error: json.JSONDecodeError) -> Problem:
     before, after = text[: error.pos].rstrip(), text[error.pos :]
     if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
         line = error.lineno if after.startswith(",") else before.count("\n") + 1
@@ -123,7 +128,7 @@ def _syntax_problem(text: str, error: json.JSONDecodeError) -> Problem:
     if not after.strip():
         fix = "the text ends early: close each bracket"
     elif after.startswith(("//", "/*", "#")):
-        fix = "JSON has no comments: use a Comment field, or YAML"
+        fix = "JSON has no comments: remove it; a definition can have Comment fields, or be YAML"
     elif after[0] in "'\u2018\u2019\u201c\u201d":
         fix = 'use straight double quotes (")'
     elif error.msg.startswith(("Invalid control", "Unterminated")):

@@ -2,16 +2,18 @@
 
 The values are built from the parser's events, which is where lines are known and where an alias
 can be weighed before anything expands it.
+
+libyaml parses many times quicker than ruamel.yaml, but knows only YAML 1.1. So ruamel.yaml has the
+last word on whatever libyaml refuses, and on the few forms that the two read differently.
 """
 
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml  # type: ignore[import-untyped]
 
 from statemachine.language.data import MAX_DEPTH, Json
 from statemachine.language.documents import (
@@ -38,6 +40,9 @@ _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _CORE + "str"}
 _TAGS = _TEXT_TAGS | {_CORE + name for name in ("int", "float", "bool", "null", "map", "seq")}
+_NEW_IN_1_2 = re.compile(
+    r"[\x85\u2028\u2029\ufeff]|(?:^|[\s{,:]|(?<!\w)\[)(?:\?(?:\S|\s+:)|[*&][\w-]+[:?%@`]|![^\s=])"
+)
 
 
 class _Value(NamedTuple):
@@ -46,11 +51,22 @@ class _Value(NamedTuple):
     height: int
 
 
-def read_yaml(text: str) -> tuple[Json, dict[str, int]]:
-    """The document, and the line of each JSON Pointer in it. Raises Invalid."""
+def read_yaml(text: str) -> tuple[Json, dict[Place, int]]:
+    """The document, and the line of each place in it. Raises Invalid."""
+    if yaml.__with_libyaml__ and not _NEW_IN_1_2.search(text):
+        with suppress(yaml.YAMLError, UnicodeError):
+            return _Reader(yaml.parse(text, yaml.CBaseLoader)).document()
+    return _read_1_2(text)
+
+
+def _read_1_2(text: str) -> tuple[Json, dict[Place, int]]:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.reader import ReaderError
+
     reader = _Reader(YAML(typ="safe", pure=True).parse(text))
     try:
-        document = reader.document()
+        return reader.document()
     except MarkedYAMLError as error:
         raise Invalid([*reader.problems, _syntax_problem(text, error)]) from None
     except ReaderError as error:
@@ -61,12 +77,9 @@ def read_yaml(text: str) -> tuple[Json, dict[str, int]]:
         # The parser raises these, with no line, for an impossible escape or %YAML version.
         fix = "check the escapes and any %YAML line"
         raise Invalid([Problem("", f"not valid YAML: {error}", fix, reader.line)]) from None
-    if reader.problems:
-        raise Invalid(reader.problems)
-    return document, reader.lines
 
 
-def _syntax_problem(text: str, error: MarkedYAMLError) -> Problem:
+def _syntax_problem(text: str, error: Any) -> Problem:
     mark = error.problem_mark or error.context_mark
     line = text[mark.index - mark.column :].partition("\n")[0]
     if "\t" in line:
@@ -87,17 +100,17 @@ class _Reader:
     def __init__(self, stream: Iterator[Any]) -> None:
         self.stream = stream
         self.problems: list[Problem] = []
-        self.lines: dict[str, int] = {}
+        self.lines: dict[Place, int] = {}
         self.line = 1
         self.anchors: dict[str, _Value] = {}
         self.aliased = 0
 
-    def document(self) -> Json:
+    def document(self) -> tuple[Json, dict[Place, int]]:
         found: list[Json] = []
         for event in self.stream:
-            if not isinstance(event, events.NodeEvent):
+            if not hasattr(event, "anchor"):
                 continue
-            line = self.lines.setdefault("", event.start_mark.line + 1)
+            self.lines.setdefault((), event.start_mark.line + 1)
             value = self.value(event, ()).json
             if value is not None and found:
                 line = event.start_mark.line + 1
@@ -105,22 +118,25 @@ class _Reader:
                 self.problems.append(Problem("", cause, "give each its own file", line))
             if value is not None:
                 found.append(value)
-        return found[0] if found else None
+        if self.problems:
+            raise Invalid(self.problems)
+        return found[0] if found else None, self.lines
 
     def refuse(self, place: Place, cause: str, fix: str) -> None:
         self.problems.append(Problem(pointer(place), cause, fix, self.line))
 
     def value(self, event: Any, place: Place) -> _Value:
         self.line = event.start_mark.line + 1
-        if isinstance(event, events.AliasEvent):
+        kind = _kind(event)
+        if kind == "AliasEvent":
             return self.alias(event.anchor, place)
         if event.tag is not None and event.tag not in _TAGS:
             self.refuse(place, f"the YAML tag {event.tag} has no meaning here", "write the value")
-        if isinstance(event, events.ScalarEvent):
+        if kind == "ScalarEvent":
             value = _Value(self.scalar(event, place), len(event.value) + _BYTES_PER_VALUE, 0)
         elif len(place) >= MAX_DEPTH:
             raise too_deep(self.line)
-        elif isinstance(event, events.SequenceStartEvent):
+        elif kind == "SequenceStartEvent":
             value = self.sequence(place)
         else:
             value = self.mapping(place)
@@ -165,9 +181,9 @@ class _Reader:
 
     def sequence(self, place: Place) -> _Value:
         items: list[_Value] = []
-        while not isinstance(event := next(self.stream), events.SequenceEndEvent):
+        while _kind(event := next(self.stream)) != "SequenceEndEvent":
             here = (*place, len(items))
-            self.lines[pointer(here)] = event.start_mark.line + 1
+            self.lines[here] = event.start_mark.line + 1
             items.append(self.value(event, here))
         return _holding([item.json for item in items], items)
 
@@ -175,7 +191,7 @@ class _Reader:
         members: dict[str, Json] = {}
         merged: dict[str, Json] = {}
         parts: list[_Value] = []
-        while not isinstance(event := next(self.stream), events.MappingEndEvent):
+        while _kind(event := next(self.stream)) != "MappingEndEvent":
             line = event.start_mark.line + 1
             key = self.value(event, (*place, "?"))
             name = key.json
@@ -185,7 +201,7 @@ class _Reader:
             here = (*place, name)
             if name in members:
                 self.problems.append(duplicate_key(here, line))
-            self.lines[pointer(here)] = line
+            self.lines[here] = line
             value = self.value(next(self.stream), here)
             parts += key, value
             if name == "<<" and not getattr(event, "style", None):
@@ -202,6 +218,11 @@ class _Reader:
             else:
                 self.refuse(place, "<< merges only mappings", "give it an alias of a mapping")
         return merged
+
+
+def _kind(event: object) -> str:
+    """Each parser has its own classes, under the same names."""
+    return type(event).__name__
 
 
 def _holding(container: Json, parts: list[_Value]) -> _Value:
