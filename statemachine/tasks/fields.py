@@ -8,9 +8,15 @@ from typing import TypeVar
 from statemachine.language.data import Json, dumps
 from statemachine.language.errors import StateError
 from statemachine.language.problems import nearest
+from statemachine.tasks.attempt import Attempt
 
 T = TypeVar("T")
 
+CONTEXT_VARIABLES = {
+    "execution_id": "STATEMACHINE_EXECUTION_ID",
+    "task_token": "STATEMACHINE_TASK_TOKEN",
+    "traceparent": "TRACEPARENT",
+}
 _KINDS: dict[type, str] = {
     str: "a string",
     list: "a list",
@@ -56,6 +62,26 @@ class Fields:
         if "\0" in (text := as_text(value)):
             raise self.invalid(f"{place} has a NUL character; remove it, or use base64")
         return text
+
+    def words(self, name: str) -> list[str]:
+        """A command's arguments."""
+        words = self.get(name, list) or []
+        for index, word in enumerate(words):
+            if type(word) not in (str, int, float):
+                got = dumps(word)[:80]
+                raise self.invalid(f"{name}[{index}] must be a string or a number, got {got}")
+        return [self.word(word, f"{name}[{index}]") for index, word in enumerate(words)]
+
+    def environment(self, attempt: Attempt) -> dict[str, str]:
+        """The variables that tell a command of its attempt, and those of `Env`."""
+        details = attempt.details()
+        env = {name: details[key] for key, name in CONTEXT_VARIABLES.items() if details.get(key)}
+        env["STATEMACHINE_IDEMPOTENCY_KEY"] = attempt.key
+        for name, value in (self.get("Env", dict) or {}).items():
+            if not name or "=" in name or "\0" in name:
+                raise self.invalid(f"Env: {name!r} cannot name a variable; use no = or NUL")
+            env[name] = self.word(value, f"Env.{name}")
+        return env
 
     def inside(self, workspace: Path, name: str, place: str) -> Path:
         try:

@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from statemachine.language.data import Json, dumps, encode
+from statemachine.tasks.fields import as_text
 
 FORM = "application/x-www-form-urlencoded"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -18,15 +19,17 @@ _ARRAY_FORMATS = ("INDICES", "REPEAT", "COMMAS", "BRACKETS")
 
 
 @dataclass(frozen=True, slots=True)
-class Fields:
+class Names:
+    """What a resource calls its fields."""
+
     url: str
     query: str
     body: str
     others: tuple[str, ...] = ()
 
 
-OUR_FIELDS = Fields("Url", "Query", "Body")
-AWS_FIELDS = Fields(
+OUR_FIELDS = Names("Url", "Query", "Body")
+AWS_FIELDS = Names(
     "ApiEndpoint",
     "QueryParameters",
     "RequestBody",
@@ -42,7 +45,7 @@ class Request:
     body: bytes | None
 
 
-def build_request(arguments: Json, fields: Fields) -> Request:
+def build_request(arguments: Json, fields: Names) -> Request:
     """Raises ValueError, naming the field and the fix."""
     if not isinstance(arguments, dict):
         raise ValueError(f"the input must be an object with {fields.url}")
@@ -90,10 +93,6 @@ def _with_target(url: URL, path: str, query: str) -> URL:
     )
 
 
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else dumps(value)
-
-
 def _pairs(values: Json, place: str) -> list[tuple[str, str]]:
     """An array repeats its name, and null leaves it out."""
     if not isinstance(values, dict):
@@ -104,7 +103,7 @@ def _pairs(values: Json, place: str) -> list[tuple[str, str]]:
             if isinstance(value, dict | list):
                 raise ValueError(f"{place}/{name} is nested; give a string, number or boolean")
             if value is not None:
-                pairs.append((name, _text(value)))
+                pairs.append((name, as_text(value)))
     return pairs
 
 
@@ -144,9 +143,9 @@ def _form(name: str, value: Json, arrays: str) -> Iterator[tuple[str, str]]:
         for key, inner in value.items():
             yield from _form(f"{name}[{key}]", inner, arrays)
     elif not isinstance(value, list):
-        yield name, "" if value is None else _text(value)
+        yield name, "" if value is None else as_text(value)
     elif arrays == "COMMAS":
-        yield name, ",".join(map(_text, value))
+        yield name, ",".join(map(as_text, value))
     else:
         for index, inner in enumerate(value):
             suffix = {"INDICES": f"[{index}]", "BRACKETS": "[]", "REPEAT": ""}[arrays]

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from statemachine.extras import missing
 from statemachine.language.errors import StateError
 from statemachine.language.resources import parse_resource
 from statemachine.tasks.attempt import Attempt, Runner
@@ -121,7 +122,7 @@ class Router:
                 try:
                     from statemachine.tasks.aws.clients import Clients
                 except ImportError:
-                    cause = "calling AWS needs botocore; run pip install 'statemachine[aws]'"
+                    cause = f"calling AWS needs {missing('aws')}"
                     raise StateError("States.Runtime", cause) from None
                 self._clients = Clients()
             return self._clients

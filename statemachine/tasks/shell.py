@@ -6,22 +6,18 @@ import errno
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from difflib import get_close_matches
 from pathlib import Path
 
-from statemachine.language.data import Json, dumps, encode
+from statemachine.language.data import Json, encode
 from statemachine.language.errors import StateError
 from statemachine.posix import max_open_files
 from statemachine.posix.trees import Output, Spawner, Tree, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.coroutines import CoroutineRunner
+from statemachine.tasks.fields import CONTEXT_VARIABLES as CONTEXT_VARIABLES
+from statemachine.tasks.fields import Fields, as_text
 
 _FIELDS = ("Command", "Script", "Env", "Stdin")
-CONTEXT_VARIABLES = {
-    "execution_id": "STATEMACHINE_EXECUTION_ID",
-    "task_token": "STATEMACHINE_TASK_TOKEN",
-    "traceparent": "TRACEPARENT",
-}
 _MOST_COMMANDS = 1024
 _STDERR_END = 1 << 16  # characters kept from each end
 _CAUSE_END = 2000
@@ -40,11 +36,12 @@ class ShellRunner(CoroutineRunner):
         await self._spawner.close()
 
     async def run(self, attempt: Attempt) -> Json:
-        argv = _argv(attempt.input)
-        env = _environment(attempt)
+        fields = Fields("Shell", attempt.input, _FIELDS)
+        argv, stdin = _argv(fields), as_text(fields.given.get("Stdin", ""))
+        env = task_environment() | fields.environment(attempt)
         capture = Capture(attempt, self._max_bytes)
         try:
-            code = await self._execute(argv, env, _text(attempt.input.get("Stdin", "")), capture)
+            code = await self._execute(argv, env, stdin, capture)
         except OSError as error:
             raise StateError("Shell.Failed", self._cannot_start(argv[0], error)) from None
         return capture.result(code)
@@ -140,55 +137,16 @@ class Capture:
         return {**result, "Stdout": "".join(self._stdout)}
 
 
-def _invalid(cause: str) -> StateError:
-    return StateError("Shell.InvalidInput", cause)
-
-
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else dumps(value)
-
-
-def _word(value: Json, place: str) -> str:
-    text = _text(value)
-    if "\0" in text:
-        raise _invalid(f"{place} has a NUL character, which only Stdin can carry")
-    return text
-
-
-def _argv(fields: Json) -> list[str]:
-    if not isinstance(fields, dict):
-        raise _invalid("the input must be an object with Command or Script; set it in Parameters")
-    for name in fields:
-        if name not in _FIELDS:
-            near = get_close_matches(name.capitalize(), _FIELDS, 1)
-            fix = f"did you mean {near[0]}?" if near else f"use {', '.join(_FIELDS)}"
-            raise _invalid(f"unknown field {name!r}; {fix}")
-    if ("Command" in fields) == ("Script" in fields):
-        raise _invalid("give exactly one of Command and Script")
-    if "Script" in fields:
-        if not isinstance(fields["Script"], str):
-            raise _invalid("Script must be a string; for a list of arguments use Command")
-        return ["bash", "-c", "--", _word(fields["Script"], "Script")]
-    command = fields["Command"]
-    if not isinstance(command, list) or not command or command[0] == "":
-        raise _invalid('Command must be a list such as ["ls", "-l"]; for a line of bash use Script')
-    for index, argument in enumerate(command):
-        if type(argument) not in (str, int, float):
-            got = dumps(argument)[:80]
-            raise _invalid(f"Command[{index}] must be a string or a number, got {got}")
-    return [_word(argument, f"Command[{index}]") for index, argument in enumerate(command)]
-
-
-def _environment(attempt: Attempt) -> dict[str, str]:
-    given = attempt.input.get("Env", {})
-    if not isinstance(given, dict):
-        raise _invalid('Env must be an object such as {"NAME": "value"}')
-    env = task_environment()
-    details = attempt.details()
-    env["STATEMACHINE_IDEMPOTENCY_KEY"] = attempt.key
-    env.update((name, details[key]) for key, name in CONTEXT_VARIABLES.items() if details.get(key))
-    for name, value in given.items():
-        if not name or "=" in name or "\0" in name:
-            raise _invalid(f"Env: {name!r} cannot name a variable; a name has no = or NUL")
-        env[name] = _word(value, f"Env.{name}")
-    return env
+def _argv(fields: Fields) -> list[str]:
+    given = fields.given
+    if ("Command" in given) == ("Script" in given):
+        raise fields.invalid("give exactly one of Command and Script")
+    if "Script" in given:
+        if not isinstance(given["Script"], str):
+            raise fields.invalid("Script must be a string; for a list of arguments use Command")
+        return ["bash", "-c", "--", fields.word(given["Script"], "Script")]
+    if not isinstance(given["Command"], list) or given["Command"][:1] in ([], [""]):
+        raise fields.invalid(
+            'Command must be a list such as ["ls", "-l"]; for a line of bash use Script'
+        )
+    return fields.words("Command")

@@ -89,7 +89,7 @@ async def test_failure_gives_the_code_and_the_end_of_stderr(runner):
         ([], "the input must be an object"),
         ({}, "exactly one of Command and Script"),
         ({"Command": ["a"], "Script": "a"}, "exactly one of Command and Script"),
-        ({"command": ["a"]}, "unknown field 'command'; did you mean Command?"),
+        ({"command": ["a"]}, "unknown field 'command' in the input; did you mean Command?"),
         ({"Command": "ls -l"}, "for a line of bash use Script"),
         ({"Command": ["ls", None]}, "Command[1] must be a string or a number, got null"),
         ({"Command": ["ls", "a\0"]}, "Command[1] has a NUL character"),

@@ -1,6 +1,7 @@
 from aiohttp import web
 from pydantic import Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.routing import Body, Routes, page, reply
 from statemachine.api.shapes import NamePaging, Page, Reply
 from statemachine.engine.engine import Engine
@@ -28,12 +29,12 @@ class PoolUsage(Reply):
 @routes("GET", "/v1/pools", {200: Page[PoolUsage]})
 async def list_pools(engine: Engine, query: NamePaging) -> web.Response:
     """The pools that are set or in use, by name."""
-    rest = [each for each in await engine.pools.usage() if each.name > (query.cursor or "")]
+    found, cursor = page_after(await engine.pools.usage(), query.cursor, query.limit)
     items = [
         {"name": each.name, **each.size._asdict(), "held": each.held, "waiting": each.waiting}
-        for each in rest[: query.limit]
+        for each in found
     ]
-    return page(items, items[-1]["name"] if len(rest) > query.limit else None)
+    return page(items, cursor)
 
 
 @routes("PUT", "/v1/pools/{name}", {200: PoolSize}, role="admin")
