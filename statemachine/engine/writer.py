@@ -116,8 +116,8 @@ class Writer:
         try:
             while self._wanted:
                 self._wanted = False
+                units = self._owner.take()  # first, as it can ask for an operation
                 operations, self._operations = self._operations, []
-                units = self._owner.take()
                 if units or operations:
                     began = perf_counter()
                     await self._commit(self._owner.id, units, operations)

@@ -7,6 +7,7 @@ query may use `= ANY($1)` for a list, `FOR UPDATE [SKIP LOCKED]`, and `{now}` fo
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 Row = Sequence[Any]
@@ -40,9 +41,13 @@ class Change:
     key: dict[str, str]
     columns: dict[str, str]
 
+    @cached_property
+    def types(self) -> dict[str, str]:
+        return self.key | self.columns
+
     @property
     def names(self) -> list[str]:
-        return [*self.key, *self.columns]
+        return list(self.types)
 
     @property
     def on_conflict(self) -> str:

@@ -14,7 +14,8 @@ from typing import Any, Self
 import asyncpg
 
 from statemachine.store.database import BadRow, Change, Fenced, Row, StoreError, UnknownOutcome
-from statemachine.store.postgres_pool import FAILURES, Pool, drop, lone_connection
+from statemachine.store.postgres_pool import FAILURES, Pool, lone_connection
+from statemachine.store.tables import BYTES
 
 _BAD_ROWS = (
     asyncpg.DataError,
@@ -27,6 +28,8 @@ _ROLLED_BACK = (
     asyncpg.InsufficientResourcesError,
     asyncpg.LockNotAvailableError,
 )
+
+MESSAGE_BYTES = 256 << 20  # the server hangs up on a message of 1 GB
 
 _SCHEMA_LOCK = 0x5354_4154_454D  # any number, the same on every node
 
@@ -51,7 +54,7 @@ def _dialect(sql: str) -> str:
 
 
 def _statement(change: Change, first: int) -> str:
-    types = {**change.key, **change.columns}
+    types = change.types
     arrays = ", ".join(f"${n}::{type}[]" for n, type in enumerate(types.values(), first))
     names = ", ".join(types)
     rows = f"unnest({arrays}) AS given ({names})"
@@ -77,6 +80,12 @@ def _combined(changes: tuple[Change, ...], fenced: bool) -> str:
 def _claiming(change: Change, fenced: bool) -> str:
     insert = f"{_statement(change, 1 + fenced)} ON CONFLICT DO NOTHING RETURNING {change.names[0]}"
     return f"WITH won AS ({insert}) SELECT ARRAY(TABLE won)" + f", ({_FENCE})" * fenced
+
+
+def _size(changes: tuple[Change, ...], columns: Sequence[Row]) -> int:
+    types = [type for change in changes for type in change.types.values()]
+    data = (column for column, type in zip(columns, types, strict=True) if type == BYTES)
+    return sum(sum(map(len, filter(None, column))) for column in data)
 
 
 class _Transaction:
@@ -124,13 +133,20 @@ class _Transaction:
             await self._execute(self._pool.begin)
 
     async def _flush(self) -> None:
-        node, writes = self._unchecked, self._writes
-        if node is None and not writes:
-            return
-        self._writes = {}
+        writes, self._writes = self._writes, {}
         changes = tuple(sorted(writes, key=id))  # one prepared statement for each set of them
         columns = [column for change in changes for column in zip(*writes[change], strict=True)]
-        await self._checked(_combined(changes, node is not None), *columns)
+        if _size(changes, columns) > MESSAGE_BYTES:
+            self.committing = False
+            await self._begin()
+            for change in changes:
+                for row in writes[change]:
+                    await self._send((change,), [[value] for value in row])
+        elif writes or self._unchecked:
+            await self._send(changes, columns)
+
+    async def _send(self, changes: tuple[Change, ...], columns: Sequence[Row]) -> None:
+        await self._checked(_combined(changes, self._unchecked is not None), *columns)
 
     async def _checked(self, sql: str, *arguments: object) -> Sequence[Row]:
         """Run a statement that includes the check of the lease, if that is still to be made."""
@@ -171,9 +187,12 @@ class PostgreSQL:
             if pool.pooled:
                 async with self.transaction() as transaction:
                     return await transaction.query(sql, *arguments)
-            async with pool.acquire() as connection:
+            connection = await pool.acquire()
+            try:
                 rows: Awaitable[Sequence[Row]] = connection.fetch(_dialect(sql), *arguments)
                 return await pool.answer(connection, rows)
+            finally:
+                pool.release(connection)
         except FAILURES as error:
             raise StoreError(_cause(error)) from error
 
@@ -181,14 +200,16 @@ class PostgreSQL:
     async def transaction(self, node: str | None = None) -> AsyncIterator[_Transaction]:
         transaction = None
         try:
-            async with self._pool.acquire() as connection:
-                transaction = _Transaction(self._pool, connection, node)
-                try:
-                    yield transaction
-                    await transaction.commit()
-                except BaseException:
-                    drop(connection)
-                    raise
+            connection = await self._pool.acquire()
+            transaction = _Transaction(self._pool, connection, node)
+            try:
+                yield transaction
+                await transaction.commit()
+            except BaseException:
+                connection.terminate()  # which rolls back, whatever state it is in
+                raise
+            finally:
+                self._pool.release(connection)
         except _BAD_ROWS as error:
             raise BadRow(str(error)) from error
         except FAILURES as error:

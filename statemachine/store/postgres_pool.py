@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar
 
 import asyncpg
@@ -17,8 +17,16 @@ T = TypeVar("T")
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 NAME = {"application_name": "statemachine"}
 CONNECT = 5.0  # seconds that a new connection may take
+MOST = 10  # connections
+PATIENCE = 0.05  # seconds of waiting for a connection, between two looks, that earn another
+UNUSED = 15  # looks of the watchdog, before it closes a spare connection
 LOOKS = 4  # of the watchdog, before it doubts a statement
 
+_ABOUT = """
+    SELECT pg_backend_pid(), EXISTS (
+        SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+    )
+"""
 _AT_WORK = """
     SELECT EXISTS (
         SELECT FROM pg_stat_activity
@@ -29,7 +37,7 @@ _AT_WORK = """
 """
 
 
-def _settings(lease: float) -> dict[str, str]:
+def _settings(lease: float, has_lz4: bool) -> dict[str, str]:
     return {
         "synchronous_commit": "on",
         # A paused node must not keep its lock on the lease past the lease itself.
@@ -42,11 +50,9 @@ def _settings(lease: float) -> dict[str, str]:
         "enable_hashjoin": "off",
         "enable_mergejoin": "off",
         "jit": "off",
+        # The default takes longer over a wide Map's history than all else in its commit.
+        **({"default_toast_compression": "lz4"} if has_lz4 else {}),
     }
-
-
-async def _keep_session(connection: Any) -> None:
-    """Saves the pool's usual round trip on release: we leave no state in a session."""
 
 
 @asynccontextmanager
@@ -61,24 +67,24 @@ async def lone_connection(url: str) -> AsyncIterator[Any]:
         connection.terminate()
 
 
-def drop(connection: Any) -> None:
-    """Closing it rolls back, whatever state it is in."""
-    with suppress(asyncpg.InterfaceError):  # it is closed already
-        connection.terminate()
-
-
 class Pool:
-    """Through a pooler each transaction may get another session. So nothing is prepared by name,
+    """Opens a connection only when callers have waited for one, as each is a process on the server.
+
+    Through a pooler each transaction may get another session. So nothing is prepared by name,
     and the settings, which it would refuse at start-up, are made in every transaction.
     """
 
-    def __init__(self, url: str, lease: float, pool: Any, pooled: bool) -> None:
+    def __init__(self, url: str, lease: float, settings: dict[str, str], pooled: bool) -> None:
         self.url = url
         self.pooled = pooled
-        self.acquire: Callable[[], Any] = pool.acquire
-        local = (f"; SET LOCAL {name} = {value}" for name, value in _settings(lease).items())
+        local = (f"; SET LOCAL {name} = {value}" for name, value in settings.items())
         self.begin = "BEGIN" + ("".join(local) if pooled else "")
-        self._pool = pool
+        self._settings = NAME if pooled else NAME | settings
+        self._size = 1
+        self._room = asyncio.Semaphore(self._size)
+        self._idle: list[tuple[Any, int]] = []  # each since when, the longest first
+        self._waited = 0.0
+        self._closed = False
         self._pause = max(lease / 5, 0.5)
         self._looks = 0
         self._waiting: dict[Any, int] = {}  # connections with a statement under way, since when
@@ -88,26 +94,71 @@ class Pool:
     async def open(cls, url: str, lease: float) -> Self:
         with connecting(url):
             async with lone_connection(url) as first:
+                pid, has_lz4 = await first.fetchrow(_ABOUT)
                 # A pooler greets its clients with a process id of its own making.
-                pooled = await first.fetchval("SELECT pg_backend_pid()") != first.get_server_pid()
-        pool = await asyncpg.create_pool(
-            url,
-            min_size=0,
-            max_size=10,
-            max_queries=1 << 62,
-            timeout=CONNECT,
-            reset=_keep_session,
-            statement_cache_size=0 if pooled else 200,
-            server_settings=NAME if pooled else NAME | _settings(lease),
-        )
-        return cls(url, lease, pool, pooled)
+                pooled = pid != first.get_server_pid()
+        return cls(url, lease, _settings(lease, has_lz4), pooled)
+
+    async def acquire(self) -> Any:
+        if self._room.locked() and self._size < MOST:
+            await self._wait_or_grow()
+        else:
+            await self._room.acquire()
+        try:
+            while self._idle:
+                connection, _ = self._idle.pop()
+                if not connection.is_closed():
+                    return connection
+            if self._closed:
+                raise asyncpg.InterfaceError("the store is closed")
+            return await asyncpg.connect(
+                self.url,
+                timeout=CONNECT,
+                statement_cache_size=0 if self.pooled else 200,
+                server_settings=self._settings,
+            )
+        except BaseException:
+            self._room.release()
+            raise
+
+    def release(self, connection: Any) -> None:
+        if self._closed:
+            connection.terminate()
+        self._idle.append((connection, self._looks))
+        self._room.release()
+
+    async def _wait_or_grow(self) -> None:
+        loop = asyncio.get_running_loop()
+        began, timer = loop.time(), loop.call_later(PATIENCE - self._waited, self._grow)
+        try:
+            await self._room.acquire()
+        finally:
+            timer.cancel()
+            self._waited += loop.time() - began
+
+    def _grow(self) -> None:
+        if self._size < MOST:
+            self._size += 1
+            self._room.release()
+
+    async def _shrink(self) -> None:
+        self._waited = 0.0
+        while self._idle and self._looks - self._idle[0][1] > UNUSED:
+            self._idle.pop(0)[0].terminate()
+            if self._size > 1 and not self._room.locked():
+                self._size -= 1
+                await self._room.acquire()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].terminate()
 
     async def answer(self, connection: Any, statement: Awaitable[T]) -> T:
         self._waiting[connection] = self._looks
         try:
             return await statement
         except asyncio.CancelledError:
-            drop(connection)  # or its release would wait for a server that may never answer
+            connection.terminate()  # or its next user would wait for this answer
             raise
         finally:
             del self._waiting[connection]
@@ -120,11 +171,12 @@ class Pool:
         while True:
             await asyncio.sleep(self._pause)
             self._looks += 1
+            await self._shrink()
             if self._overdue() and not await self._at_work() and (hung := self._overdue()):
                 log.error("PostgreSQL does not answer; connecting anew")
-                await self._pool.expire_connections()  # the idle ones took the same path
+                self._close_idle()  # they took the same path
                 for connection in hung:
-                    drop(connection)
+                    connection.terminate()
 
     def _overdue(self) -> list[Any]:
         return [each for each, since in self._waiting.items() if self._looks - since >= LOOKS]
@@ -137,5 +189,8 @@ class Pool:
             return False
 
     def close(self) -> None:
+        self._closed = True
         self._watchdog.cancel()
-        self._pool.terminate()
+        self._close_idle()
+        for connection in self._waiting:
+            connection.terminate()
