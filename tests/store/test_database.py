@@ -119,3 +119,32 @@ async def test_a_node_without_its_lease_claims_nothing(store):
             await transaction.claim(tables.ADD_CLAIM, [("key", "e")])
 
     assert await store.query("SELECT key FROM claims") == []
+
+
+async def test_a_commit_too_large_for_one_message_is_still_all_or_nothing(store, monkeypatch):
+    monkeypatch.setattr("statemachine.store.postgres.MESSAGE_BYTES", 10)
+    rows = [("e", key, b"12345678") for key in range(3)]
+    with pytest.raises(BadRow):
+        async with store.transaction("node") as transaction:
+            transaction.write(tables.SET_PART, [*rows, ("e", 3, None)])
+    with pytest.raises(Fenced):
+        async with store.transaction("gone") as transaction:
+            transaction.write(tables.SET_PART, rows)
+    assert await parts(store) == []
+
+    async with store.transaction("node") as transaction:
+        transaction.write(tables.SET_PART, rows)
+
+    assert await parts(store) == [row[1:] for row in rows]
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+async def test_a_second_connection_is_opened_only_for_a_caller_who_has_waited(store, monkeypatch):
+    async def backend(seconds):
+        return (await store.query("SELECT pg_backend_pid(), pg_sleep($1)", seconds))[0][0]
+
+    monkeypatch.setattr("statemachine.store.postgres_pool.PATIENCE", 60)
+    assert len(set(await asyncio.gather(*(backend(0) for _ in range(5))))) == 1
+
+    monkeypatch.setattr("statemachine.store.postgres_pool.PATIENCE", 0)
+    assert len(set(await asyncio.gather(backend(0.2), backend(0)))) == 2
