@@ -89,7 +89,7 @@ def test_approving_and_rejecting_move_the_run_on_while_it_is_watched(page, open_
     press(page, "Approve")
     page.get_by_label("Result").fill("{oops")
     confirm(page, "Approve")
-    expect(page.get_by_role("alert")).to_contain_text("The result is not JSON")
+    expect(page.get_by_role("alert")).to_contain_text("The result is not valid JSON")
     page.get_by_label("Result").fill(f'{{"limit": {BIG}}}')
     confirm(page, "Approve")
 

@@ -21,6 +21,15 @@ export function parseVerbatim<T = unknown>(text: string): T {
   return JSON.parse(text, keep);
 }
 
+/** What someone typed as the `noun`. Nothing means an empty object. */
+export function parseTyped(text: string, noun: string): unknown {
+  try {
+    return parseVerbatim(text.trim() || "{}");
+  } catch (error) {
+    throw new Error(`The ${noun} is not valid JSON: ${(error as Error).message}`);
+  }
+}
+
 export function stringify(value: unknown, indent?: number): string {
   const digits = (_: string, each: unknown) =>
     typeof each === "bigint" ? JSON.rawJSON(String(each)) : each;

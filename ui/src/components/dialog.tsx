@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useAction } from "../hooks";
 import { ErrorNote } from "./layout";
 
@@ -45,6 +45,23 @@ export function Dialog(props: {
         </div>
       </form>
     </dialog>
+  );
+}
+
+/** A button, and the dialog that it opens. */
+export function Opens(props: {
+  label: ComponentChildren;
+  class?: string;
+  children: (close: () => void) => ComponentChildren;
+}) {
+  const [open, setOpen] = useState(false);
+  return (
+    <>
+      <button type="button" class={props.class ?? "small"} onClick={() => setOpen(true)}>
+        {props.label}
+      </button>
+      {open && props.children(() => setOpen(false))}
+    </>
   );
 }
 

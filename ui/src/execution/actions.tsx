@@ -1,15 +1,12 @@
-import { useState } from "preact/hooks";
 import { type ExecutionSummary, path, post } from "../api";
-import { Dialog, Field, Icon } from "../components";
+import { Dialog, Field, Icon, Opens } from "../components";
 import { useMay } from "../hooks";
 import { navigate } from "../router";
 import type { Run } from "./data";
 
 export function Actions({ run, reload }: { run: Run; reload: () => void }) {
   const { status, trace_url, map_run } = run.execution;
-  const [asking, ask] = useState<"stop" | "redrive">();
   const operator = useMay("operator");
-  const close = () => ask(undefined);
   return (
     <>
       {trace_url && /^https?:/.test(trace_url) && (
@@ -19,41 +16,57 @@ export function Actions({ run, reload }: { run: Run; reload: () => void }) {
       )}
       {operator && !map_run && status !== "RUNNING" && <Rerun run={run} />}
       {operator && status === "RUNNING" && (
-        <button class="danger" onClick={() => ask("stop")}>
-          <Icon name="stop" /> Stop
-        </button>
-      )}
-      {operator && !map_run && status !== "RUNNING" && status !== "SUCCEEDED" && (
-        <button class="primary" onClick={() => ask("redrive")}>
-          <Icon name="redo" /> Redrive
-        </button>
-      )}
-      {asking === "stop" && (
-        <Dialog
-          title="Stop this execution?"
-          action="Stop"
-          danger
-          onClose={close}
-          onSubmit={({ cause }) => post(`${run.base}/stop`, { cause: cause || null }).then(reload)}
-        >
-          <p>Its running tasks are stopped, and so are the child executions that it waits for.</p>
-          <Field label="Reason (optional)">
-            <input name="cause" />
-          </Field>
-        </Dialog>
-      )}
-      {asking === "redrive" && (
-        <Dialog
-          title="Redrive this execution?"
-          action="Redrive"
-          onClose={close}
-          onSubmit={({ version }) =>
-            post(`${run.base}/redrive`, { version: version || null }).then(reload)
+        <Opens
+          class="danger"
+          label={
+            <>
+              <Icon name="stop" /> Stop
+            </>
           }
         >
-          <p>Only what failed or was unfinished runs again. What succeeded is kept.</p>
-          <Version run={run} />
-        </Dialog>
+          {(close) => (
+            <Dialog
+              title="Stop this execution?"
+              action="Stop"
+              danger
+              onClose={close}
+              onSubmit={({ cause }) =>
+                post(`${run.base}/stop`, { cause: cause || null }).then(reload)
+              }
+            >
+              <p>
+                Its running tasks are stopped, and so are the child executions that it waits for.
+              </p>
+              <Field label="Reason (optional)">
+                <input name="cause" />
+              </Field>
+            </Dialog>
+          )}
+        </Opens>
+      )}
+      {operator && !map_run && status !== "RUNNING" && status !== "SUCCEEDED" && (
+        <Opens
+          class="primary"
+          label={
+            <>
+              <Icon name="redo" /> Redrive
+            </>
+          }
+        >
+          {(close) => (
+            <Dialog
+              title="Redrive this execution?"
+              action="Redrive"
+              onClose={close}
+              onSubmit={({ version }) =>
+                post(`${run.base}/redrive`, { version: version || null }).then(reload)
+              }
+            >
+              <p>Only what failed or was unfinished runs again. What succeeded is kept.</p>
+              <Version run={run} />
+            </Dialog>
+          )}
+        </Opens>
       )}
     </>
   );
@@ -61,22 +74,25 @@ export function Actions({ run, reload }: { run: Run; reload: () => void }) {
 
 /** The server copies the input, so it never passes through the browser's numbers. */
 export function Rerun({ run, state }: { run: Run; state?: string }) {
-  const [asking, ask] = useState(false);
   async function rerun({ version }: Record<string, string>) {
     const body = { state, version: version || null };
     const { id } = await post<ExecutionSummary>(`${run.base}/rerun`, body);
     navigate(path`/ui/executions/${id}`);
   }
   return (
-    <>
-      <button class={state ? "small" : ""} onClick={() => ask(true)}>
-        <Icon name="play" /> {state ? "Rerun from here" : "Run again"}
-      </button>
-      {asking && (
+    <Opens
+      class={state ? "small" : ""}
+      label={
+        <>
+          <Icon name="play" /> {state ? "Rerun from here" : "Run again"}
+        </>
+      }
+    >
+      {(close) => (
         <Dialog
           title={state ? `Rerun from ${state}?` : "Run it again?"}
           action="Start"
-          onClose={() => ask(false)}
+          onClose={close}
           onSubmit={rerun}
         >
           <p>
@@ -95,7 +111,7 @@ export function Rerun({ run, state }: { run: Run; state?: string }) {
           <Version run={run} />
         </Dialog>
       )}
-    </>
+    </Opens>
   );
 }
 

@@ -85,11 +85,12 @@ function Page({ run, reload }: { run: Run; reload: () => void }) {
 }
 
 function About({ run: { execution } }: { run: Run }) {
-  const { definition, name, started_at, stopped_at, started_by, redrives, parent } = execution;
+  const { id, definition, name, started_at, stopped_at, started_by, redrives, parent } = execution;
   return (
     <div class="execution-about">
       <Status status={execution.status} />
-      <code>{name}</code>
+      {name !== id && <code title="Its name">{name}</code>}
+      <code title="Its id">{id}</code>
       <span>
         Started <Time at={started_at} />
         {started_by && ` by ${started_by}`}

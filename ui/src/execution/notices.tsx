@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { get, type Page, path, post } from "../api";
 import { Dialog, ErrorNote, Field, Icon, look, Time } from "../components";
 import { useMay, usePoll } from "../hooks";
-import { parseVerbatim } from "../json";
+import { parseTyped } from "../json";
 import { withQuery } from "../router";
 import { count, type Execution, itemName, type Run, type Visit, type Wait } from "./data";
 import { EventData } from "./values";
@@ -133,7 +133,7 @@ function Answer(props: { run: Run; token: Token; approve: boolean; onClose: () =
   function send({ output, error, cause }: Record<string, string>) {
     const address = path`/v1/tasks/${token.token}`;
     if (!approve) return post(`${address}/fail`, { error: error || null, cause: cause || null });
-    return post(`${address}/succeed`, { output: parseOutput(output) });
+    return post(`${address}/succeed`, { output: parseTyped(output, "result") });
   }
   const action = approve ? "Approve" : "Reject";
   return (
@@ -161,12 +161,4 @@ function Answer(props: { run: Run; token: Token; approve: boolean; onClose: () =
       )}
     </Dialog>
   );
-}
-
-function parseOutput(text: string): unknown {
-  try {
-    return parseVerbatim(text.trim() || "{}");
-  } catch (error) {
-    throw new Error(`The result is not JSON: ${(error as Error).message}`);
-  }
 }

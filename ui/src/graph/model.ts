@@ -15,6 +15,7 @@ export interface State {
   ends: boolean;
   branches: Machine[];
   holder: State | null;
+  written: Fields;
 }
 
 export interface Machine {
@@ -50,6 +51,8 @@ export function everyState(machine: Machine): State[] {
   return machine.states.flatMap((state) => [state, ...state.branches.flatMap(everyState)]);
 }
 
+export const depthOf = (state: State): number => (state.holder ? depthOf(state.holder) + 1 : 0);
+
 function readState(name: string, written: Fields, holder: State | null): State {
   const links: Link[] = [];
   const link = (to: unknown, label: string, kind: Link["kind"]) => {
@@ -76,6 +79,7 @@ function readState(name: string, written: Fields, holder: State | null): State {
     ends: written.End === true,
     branches: [],
     holder,
+    written,
   };
   const processor = written.ItemProcessor ?? written.Iterator;
   const inner = processor ? [processor] : list(written.Branches);

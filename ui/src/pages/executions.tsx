@@ -9,6 +9,7 @@ import {
   Header,
   Icon,
   look,
+  Opens,
   Status,
   Table,
   Time,
@@ -21,7 +22,6 @@ import {
   DefinitionLink,
   ExecutionLink,
   Filter,
-  Opens,
   Pager,
   REFRESH,
 } from "./parts";

@@ -1,6 +1,4 @@
 // What several pages show.
-import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
 import { all, type ExecutionStatus, type ExecutionSummary, path } from "../api";
 import { Icon, look } from "../components";
 import { usePoll } from "../hooks";
@@ -149,22 +147,5 @@ export function Search({ label }: { label: string }) {
         setQuery({ q: event.currentTarget.value, cursor: null }, { replace: true })
       }
     />
-  );
-}
-
-/** A button, and the dialog that it opens. */
-export function Opens(props: {
-  label: ComponentChildren;
-  class?: string;
-  children: (close: () => void) => ComponentChildren;
-}) {
-  const [open, setOpen] = useState(false);
-  return (
-    <>
-      <button type="button" class={props.class ?? "small"} onClick={() => setOpen(true)}>
-        {props.label}
-      </button>
-      {open && props.children(() => setOpen(false))}
-    </>
   );
 }

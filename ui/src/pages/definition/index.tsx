@@ -2,12 +2,12 @@ import { useEffect } from "preact/hooks";
 import { type Finding, get, type Json, path, url } from "../../api";
 import { Await, Card, Empty, Header, Icon, JsonView, Tabs, Time } from "../../components";
 import { Graph } from "../../graph";
+import { everyState, readMachine } from "../../graph/model";
 import { useMay, usePoll } from "../../hooks";
 import { useQuery } from "../../router";
 import { REFRESH } from "../parts";
 import { Runs } from "./runs";
 import { Start } from "./start";
-import { statesOf } from "./states";
 import { Triggers } from "./triggers";
 import { Versions } from "./versions";
 
@@ -82,7 +82,7 @@ export function DefinitionPage({ name, view = "" }: { name: string; view?: strin
 
 function Picture({ definition: { document, warnings } }: { definition: Definition }) {
   const [{ state }, setQuery] = useQuery();
-  const chosen = statesOf(document).find((each) => each.name === state);
+  const chosen = everyState(readMachine(document)).find((each) => each.name === state);
   return (
     <>
       {warnings.slice(0, 5).map(({ place, cause, fix }) => (
@@ -110,7 +110,7 @@ function Picture({ definition: { document, warnings } }: { definition: Definitio
           <Card title={chosen?.name ?? "State"}>
             {chosen ? (
               <div class="padded">
-                <JsonView value={chosen.fields} label="Its fields" />
+                <JsonView value={chosen.written} label="Its fields" />
               </div>
             ) : (
               <Empty title="No state is chosen">Choose one in the graph to see its fields.</Empty>

@@ -1,12 +1,12 @@
 import { useRef } from "preact/hooks";
 import { type ExecutionSummary, get, type Page, path, url } from "../../api";
 import { Await, Card, Empty, ErrorNote, formatTime } from "../../components";
+import { depthOf, everyState, readMachine } from "../../graph/model";
 import { usePoll } from "../../hooks";
 import { useQuery } from "../../router";
 import { Cell, moveByArrows, Pager, REFRESH } from "../parts";
 import type { Definition } from ".";
 import { Durations } from "./durations";
-import { statesOf } from "./states";
 
 const CHARTED = 100;
 const COLUMNS = 30;
@@ -77,7 +77,8 @@ const minute = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
 function Grid({ definition, runs }: { definition: Definition; runs: ExecutionSummary[] }) {
   const statuses = useStatuses(runs);
-  const depths = new Map(statesOf(definition.document).map(({ name, depth }) => [name, depth]));
+  const states = everyState(readMachine(definition.document));
+  const depths = new Map(states.map((state) => [state.name, depthOf(state)]));
   for (const run of runs) {
     // An older version may have had other states.
     for (const name of statuses.of(run)?.keys() ?? []) depths.set(name, depths.get(name) ?? 0);

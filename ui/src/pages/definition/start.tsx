@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { path, post, request, stringify } from "../../api";
 import { Await, ErrorNote, Field, Icon } from "../../components";
 import { useAction, usePoll } from "../../hooks";
-import { parseVerbatim } from "../../json";
+import { parseTyped, parseVerbatim } from "../../json";
 import { navigate, useQuery } from "../../router";
 import { ExecutionLink } from "../parts";
 import type { Definition } from ".";
@@ -35,14 +35,6 @@ export function Start({ definition }: { definition: Definition }) {
   );
 }
 
-function readInput(text: string): unknown {
-  try {
-    return parseVerbatim(text.trim() || "{}");
-  } catch (error) {
-    throw new Error(`The input is not valid JSON: ${(error as Error).message}`);
-  }
-}
-
 function Form({
   definition,
   from,
@@ -58,7 +50,7 @@ function Form({
   const [base, setBase] = useState(fields.length && isObject(first) ? first : null);
   const [drafts, setDrafts] = useState(new Map<string, string>());
   const { busy, error, run } = useAction();
-  const input = () => (base ? withDrafts(base, fields, drafts) : readInput(text));
+  const input = () => (base ? withDrafts(base, fields, drafts) : parseTyped(text, "input"));
 
   function toggle() {
     const present = input();

@@ -6,12 +6,13 @@ import {
   ErrorNote,
   Field,
   Icon,
+  Opens,
   Status,
   Table,
   Time,
 } from "../../components";
 import { useAction, useMay, usePoll } from "../../hooks";
-import { count, ExecutionLink, Opens, REFRESH } from "../parts";
+import { count, ExecutionLink, REFRESH } from "../parts";
 import type { Definition } from ".";
 import { Firings } from "./firings";
 

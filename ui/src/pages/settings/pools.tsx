@@ -1,7 +1,17 @@
 import { all, path, put } from "../../api";
-import { Await, Card, Dialog, Empty, Field, formatDuration, Status, Table } from "../../components";
+import {
+  Await,
+  Card,
+  Dialog,
+  Empty,
+  Field,
+  formatDuration,
+  Opens,
+  Status,
+  Table,
+} from "../../components";
 import { useMay, usePoll } from "../../hooks";
-import { Opens, REFRESH } from "../parts";
+import { REFRESH } from "../parts";
 import { Remove } from "./remove";
 
 interface Pool {

@@ -1,6 +1,5 @@
 import { remove } from "../../api";
-import { Dialog } from "../../components";
-import { Opens } from "../parts";
+import { Dialog, Opens } from "../../components";
 
 export const Remove = (props: {
   verb: string;

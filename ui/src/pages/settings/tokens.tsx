@@ -1,8 +1,18 @@
 import { useState } from "preact/hooks";
 import { all, path, post } from "../../api";
-import { Await, Card, Copy, Dialog, Empty, Field, Icon, Table, Time } from "../../components";
+import {
+  Await,
+  Card,
+  Copy,
+  Dialog,
+  Empty,
+  Field,
+  Icon,
+  Opens,
+  Table,
+  Time,
+} from "../../components";
 import { type Caller, usePoll } from "../../hooks";
-import { Opens } from "../parts";
 import { Remove } from "./remove";
 
 type Token = Caller & { created_at: string; token?: string };

@@ -1,9 +1,19 @@
 // Secrets, connections and variables.
 import { all, type Json, path, put, stringify } from "../../api";
-import { Await, Card, Dialog, Empty, Field, look, Status, Table, Time } from "../../components";
+import {
+  Await,
+  Card,
+  Dialog,
+  Empty,
+  Field,
+  look,
+  Opens,
+  Status,
+  Table,
+  Time,
+} from "../../components";
 import { useMay, usePoll } from "../../hooks";
 import { parseVerbatim } from "../../json";
-import { Opens } from "../parts";
 import { Remove } from "./remove";
 
 interface Value {
