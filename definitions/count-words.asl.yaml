@@ -1,4 +1,5 @@
 Comment: Counts the words of a text, by hand or for each request to its webhook.
+InputSchema: {type: object, properties: {text: {type: string, default: hello world}}}
 Triggers:
   post: {Type: Webhook, Respond: output}
 StartAt: Count

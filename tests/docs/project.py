@@ -16,7 +16,6 @@ INPUT = {
     "day": "2026-03-01",
     "files": ["a.csv"],
     "word": "total",
-    "text": "one two",
     "RowCount": 1,
     "customer": "a",
 }
