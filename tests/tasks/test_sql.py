@@ -185,7 +185,33 @@ async def test_postgresql_reads_values_as_it_reads_literals(sql):
     assert await rows(sql(query, values)) == [expected | {"a": "b", "raw": "AP8=", "n": 7}]
     assert '"1.5"' in (await sql("SELECT :n::int", {"n": 1.5}).failure())[1]
     assert "Values.a has a NUL" in (await sql("SELECT :a", {"a": "\0"}).failure())[1]
-    assert ":flag" in (await sql("SELECT :flag::bool", {"flag": "x"}).failure())[1]
+    assert 'boolean: "x"' in (await sql("SELECT :flag::bool", {"flag": "x"}).failure())[1]
+
+
+@on_postgres
+async def test_booleans_catalog_letters_and_array_elements_are_literals_too(sql):
+    query = """SELECT relkind, :flags::bool[] AS flags, :texts::text[] AS texts,
+        :raw::bytea[] AS raw FROM pg_class WHERE relkind = :kind LIMIT 1"""
+    values = {"kind": "r", "flags": [True, "false", 1], "texts": [[1, None]], "raw": ["AP8="]}
+    row = {"relkind": "r", "flags": [True, False, True], "texts": [["1", None]], "raw": ["AP8="]}
+    assert await rows(sql(query, values)) == [row]
+    letters = """SELECT ARRAY['i'::"char", '', NULL] AS modes"""
+    assert await rows(sql(letters)) == [{"modes": ["i", "", None]}]
+
+
+@on_postgres
+async def test_a_copy_through_the_client_is_refused(sql):
+    for query in ("-- load\ncopy items from stdin", "COPY (SELECT 1) TO STDOUT (FORMAT csv)"):
+        error, cause = await sql(query).failure()
+        assert (error, "SELECT with File" in cause) == ("Sql.InvalidInput", True)
+
+
+@on_postgres
+async def test_a_url_may_tune_psql_but_not_demand_what_is_missing(sql, database):
+    tuned = f"{database}&connect_timeout=5&keepalives_idle=30&channel_binding=prefer"
+    assert await rows(sql("SELECT * FROM items", Url=tuned)) == []
+    _, cause = await sql("SELECT 1", Url=f"{database}&channel_binding=require").failure()
+    assert cause.endswith('"channel_binding"; remove that option from Url')
 
 
 @on_sqlite

@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ import asyncpg
 
 from statemachine.language.data import Json, dumps, parse
 from statemachine.language.errors import StateError
+from statemachine.postgres_url import for_asyncpg
 from statemachine.tasks.fields import as_text
 from statemachine.tasks.sql.rows import ONE_STATEMENT, Request, unsupported
 
@@ -25,6 +26,11 @@ _TOKENS = re.compile(
       | (?<![\w$])(?P<quote>\$(?:[^\W\d]\w*)?\$).*?(?P=quote)
       | (?P<comment>/\*) | (?<![\w$])(?P<numbered>\$\d+) | (?<![\w\])]):(?P<name>[^\W\d]\w*)""",
     re.VERBOSE | re.DOTALL,
+)
+# psql takes these over a stream of their own: one would wait for ever, and the other lose its rows.
+_CLIENT_COPY = re.compile(
+    r"(?:\s|--[^\n]*+|/\*.*?\*/)*+COPY\b.*\b(?:FROM|TO)\s+STD(?:IN|OUT)\b",
+    re.IGNORECASE | re.DOTALL,
 )
 _COMMENT_MARKS = re.compile(r"/\*|\*/")
 _ERRORS = {"08": "Unavailable", "23": "ConstraintViolated", "40": "Conflict", "57P": "Unavailable"}
@@ -45,7 +51,8 @@ def _timestamp(text: str) -> str:
 # to fit a Python type: a timedelta has no months, and a date no infinity.
 _AS_TEXT = "numeric date time timetz interval uuid inet cidr bit varbit point line lseg box path"
 _DECODERS: dict[str, Callable[[str], Json]] = {
-    **dict.fromkeys([*_AS_TEXT.split(), "polygon", "circle", "record"], str),
+    **dict.fromkeys([*_AS_TEXT.split(), "polygon", "circle", "record", "tid"], str),
+    "bool": lambda text: text == "t",
     **dict.fromkeys(("int2", "int4", "int8"), int),
     **dict.fromkeys(("float4", "float8"), float),
     **dict.fromkeys(("timestamp", "timestamptz"), _timestamp),
@@ -82,14 +89,17 @@ async def _connect(url: str) -> Connection:
             raise ValueError
         password = unquote(parts.password or "") or options.get("password", "")
         return await asyncpg.connect(
-            url, password=password, timeout=_CONNECT_SECONDS, statement_cache_size=0
+            for_asyncpg(url), password=password, timeout=_CONNECT_SECONDS, statement_cache_size=0
         )
     except (OSError, asyncpg.PostgresError, asyncpg.TargetServerAttributeNotMatched) as error:
         where, why = parts.netloc.rpartition("@")[2], str(error) or "it timed out"
+        if isinstance(error, asyncpg.UndefinedObjectError):
+            why += "; remove that option from Url"
         raise StateError("Sql.Unavailable", f"cannot connect to {where}: {why}") from None
     except ValueError:  # its message may quote a part of the password
         form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
         cause = f"Url must be {form}, with any of @ / ? # % in the password percent-encoded"
+        cause += ", and options as psql takes them"
         raise StateError("Sql.InvalidInput", cause) from None
 
 
@@ -110,6 +120,42 @@ def numbered(statement: str) -> tuple[str, list[str]]:
             pieces += [statement[copied : token.start()], f"${number}"]
             copied = at
     return "".join(pieces) + statement[copied:], list(names)
+
+
+def _bound(name: str, kind: str, value: Json) -> Any:
+    if value is None:
+        return None
+    if kind.endswith("[]") and isinstance(value, list):
+        inner = kind.removesuffix("[]")
+        return [_bound(name, kind if isinstance(each, list) else inner, each) for each in value]
+    if kind in ("text", "varchar", "bpchar", "name"):
+        value = as_text(value)
+    if isinstance(value, str) and "\0" in value:
+        cause = f"Values.{name} has a NUL character, which PostgreSQL cannot keep in text"
+        raise StateError("Sql.InvalidInput", cause)
+    if kind == "char":
+        return as_text(value).encode()
+    if kind == "bytea":
+        try:
+            return b64decode(value, validate=True)
+        except (ValueError, TypeError):
+            cause = f"Values.{name} is for a bytea, so it must be base64 text"
+            raise StateError("Sql.InvalidInput", cause) from None
+    return value
+
+
+def _with_letters(rows: Sequence[Any], kinds: Sequence[str]) -> Sequence[Any]:
+    """asyncpg has no way to read the catalogs' "char" but as bytes, which would become base64."""
+    if "char" not in kinds and "char[]" not in kinds:
+        return rows
+
+    def text(value: Any) -> Any:
+        if isinstance(value, list):
+            return [text(each) for each in value]
+        return None if value is None else value.decode("latin-1").strip("\0")
+
+    lettered = [kind in ("char", "char[]") for kind in kinds]
+    return [[text(v) if is_ else v for v, is_ in zip(row, lettered, strict=True)] for row in rows]
 
 
 class _Query:
@@ -143,17 +189,24 @@ class _Query:
             await connection.execute("COMMIT")
 
     async def _execute(self, statement: str, *, last: bool) -> None:
+        if _CLIENT_COPY.match(statement):
+            cause = "COPY has no STDIN or STDOUT here; use INSERT with Values, or SELECT with File"
+            raise StateError("Sql.InvalidInput", cause)
         text, self._names = numbered(statement)
         # Behind a pooler, a name that is only unique to this process could clash.
         prepared = await self._connection.prepare(text, name=f"s{uuid.uuid4().hex}")
         kinds = [kind.name for kind in prepared.get_parameters()]
-        values = [self._bound(*each) for each in zip(self._names, kinds, strict=True)]
+        values = [
+            _bound(name, kind, self._request.value(name))
+            for name, kind in zip(self._names, kinds, strict=True)
+        ]
         columns, sink = [each.name for each in prepared.get_attributes()], self._request.sink
+        types = [each.type.name for each in prepared.get_attributes()]
         if not columns or not self._connection.is_in_transaction():
             rows = await prepared.fetch(*values)
             if last and rows:
                 sink.begin(columns)
-                sink.add(rows)
+                sink.add(_with_letters(rows, types))
             elif last and (count := (prepared.get_statusmsg() or "").rpartition(" ")[2]).isdigit():
                 sink.count = int(count)
             return
@@ -163,24 +216,7 @@ class _Query:
         while rows := await cursor.fetch(sink.wanted if last else 100):
             self._request.heartbeat()
             if last:
-                await asyncio.to_thread(sink.add, rows)
-
-    def _bound(self, name: str, kind: str) -> Any:
-        value = self._request.value(name)
-        if value is None:
-            return None
-        if kind in ("text", "varchar", "bpchar", "name"):
-            value = as_text(value)
-        if isinstance(value, str) and "\0" in value:
-            cause = f"Values.{name} has a NUL character, which PostgreSQL cannot keep in text"
-            raise StateError("Sql.InvalidInput", cause)
-        if kind == "bytea":
-            try:
-                return b64decode(value, validate=True)
-            except (ValueError, TypeError):
-                cause = f"Values.{name} is for a bytea, so it must be base64 text"
-                raise StateError("Sql.InvalidInput", cause) from None
-        return value
+                await asyncio.to_thread(sink.add, _with_letters(rows, types))
 
     def describe(self, error: asyncpg.PostgresError) -> tuple[str, int, str]:
         message, code = str(error), error.sqlstate or ""
