@@ -15,6 +15,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
+from amqp.exceptions import AMQPError, PreconditionFailed
 from celery import Celery, states
 from celery.backends.redis import RedisBackend
 from kombu.exceptions import KombuError
@@ -36,6 +37,9 @@ _THREADS = 4
 _LONGEST_PAUSE = 0.5
 _RENEW_SECONDS = 3600
 _REVOKE_SECONDS = 3  # nothing confirms it when no worker is up
+_BACKENDS = (
+    "redis://HOST:6379/0, rediss://HOST:6379/0?ssl_cert_reqs=required or redis+socket:///PATH"
+)
 _FIELDS = ("Args", "Kwargs", "Queue", "Priority", "TimeLimit")
 
 
@@ -62,17 +66,21 @@ class CeleryRunner(RemoteRunner):
             task_publish_retry=False,
             redis_socket_timeout=10,
             redis_socket_connect_timeout=5,
-            broker_transport_options={"max_retries": 0, "socket_timeout": 10},
+            broker_transport_options={
+                "max_retries": 0,
+                "socket_timeout": 10,
+                "confirm_publish": True,  # else AMQP does not say whether a task arrived
+            },
         )
         return app
 
     @cached_property
     def backend(self) -> Any:
         app, url = self.app, os.environ["CELERY_RESULT_BACKEND"]
-        if not url.startswith(("redis://", "rediss://", "socket://")):
-            cause = "CELERY_RESULT_BACKEND is not Redis; give a URL such as redis://host:6379/0"
-            raise StateError("Celery.Unavailable", cause)
-        return RedisBackend(app=app, url=url)
+        if url.startswith(("redis://", "rediss://", "redis+socket://", "socket://")):
+            with suppress(ValueError):  # its message may quote a part of the password
+                return RedisBackend(app=app, url=url.removeprefix("redis+"))
+        raise StateError("Celery.Unavailable", f"CELERY_RESULT_BACKEND must be {_BACKENDS}")
 
     def work(self, attempt: Attempt) -> Work:
         return _Task(self, attempt)
@@ -84,7 +92,19 @@ class CeleryRunner(RemoteRunner):
                 return await in_thread(function)
             except (KombuError, RedisError, OSError) as error:
                 fix = "check CELERY_BROKER_URL and CELERY_RESULT_BACKEND"
-                raise Unreachable(f"no answer from Celery's servers: {error}; {fix}") from None
+                why = str(error) or "the queue may be full"  # a refusal to confirm has no text
+                raise Unreachable(f"no answer from Celery's servers: {why}; {fix}") from None
+            except AMQPError as error:
+                raise StateError("Celery.Unavailable", f"the broker refused: {error}") from None
+
+    def send(self, task: str, **options: Any) -> None:
+        """Blocks."""
+        try:
+            self.app.send_task(task, **options)
+        except PreconditionFailed:
+            # A send declares its queue, and AMQP refuses that if the workers gave the queue
+            # arguments, such as priorities or the quorum type.
+            self.app.send_task(task, declare=[], **options)
 
     async def change(self, key: str, known: bytes | None) -> bytes:
         """What a key holds once it is no longer `known`. One request asks for all the tasks."""
@@ -161,7 +181,7 @@ class _Task(Work):
     async def submit(self) -> None:
         def send() -> None:
             if not self._sent:
-                self._runner.app.send_task(self._task, task_id=self.name, **self._options)
+                self._runner.send(self._task, task_id=self.name, **self._options)
                 self._sent = True
             self._renew()
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import aiohttp
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config.kube_config import KubeConfigMerger
 
 from statemachine.language.data import Json, decode
 from statemachine.language.errors import StateError
-from statemachine.tasks.remote.work import Unreachable
+from statemachine.tasks.remote.work import ANSWER_SECONDS, Unreachable
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_PROMPTLY = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_PROMPTLY = aiohttp.ClientTimeout(total=ANSWER_SECONDS, sock_connect=10)
 _STREAMING = aiohttp.ClientTimeout(sock_connect=10)
 
 
@@ -46,14 +47,18 @@ class Cluster:
             return self._namespace
 
     async def _read_settings(self) -> str:
-        file = os.environ.get("KUBECONFIG")
-        if not file and "KUBERNETES_SERVICE_HOST" in os.environ:
+        files = os.environ.get("KUBECONFIG")
+        if not files and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(self._configuration)
             return _OWN_NAMESPACE.read_text().strip()
+        files = files or "~/.kube/config"
+        # Of several files, kubectl goes by the first that names a context. The library would go by
+        # the last, and so to another cluster.
+        chosen = (
+            each.get("current-context") for each in KubeConfigMerger(files).config_files.values()
+        )
         loader = await config.load_kube_config(
-            file or os.path.expanduser("~/.kube/config"),
-            client_configuration=self._configuration,
-            persist_config=False,
+            files, next(filter(None, chosen), None), self._configuration, persist_config=False
         )
         current: Json = loader.current_context
         return str(current["context"].get("namespace", "default"))
@@ -91,13 +96,14 @@ class Cluster:
                 _request_timeout=timeout,
             ) as response:
                 if not response.ok:
-                    raise self._failure(response.status, await response.read())
+                    raise await self._failure(response)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             why = str(error) or "it timed out"
             raise Unreachable(f"no answer from {self._configuration.host}: {why}") from None
 
-    def _failure(self, status: int, body: bytes) -> Exception:
+    async def _failure(self, response: aiohttp.ClientResponse) -> Exception:
+        status, body = response.status, await response.read()
         try:
             message = decode(body)["message"]
         except (ValueError, KeyError, TypeError):
@@ -105,7 +111,9 @@ class Cluster:
         if status == 401:
             self._namespace = None  # a cloud's tokens expire, and reading the settings renews them
         if status in (401, 429) or status >= 500:
-            return Unreachable(f"the API server answered {status}: {message}")
+            after = response.headers.get("Retry-After", "")
+            seconds = int(after) if after.isdecimal() else 0
+            return Unreachable(f"the API server answered {status}: {message}", seconds)
         return Refused(status, message)
 
     async def close(self) -> None:

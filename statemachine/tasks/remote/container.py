@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -26,6 +27,8 @@ _MOST_CONTAINERS = 64  # each followed log holds one of the client's 100 connect
 _SWEEP_SECONDS = 600
 _NO_CONNECTION = 900  # aiodocker's own status
 _FRAME = struct.Struct(">BxxxL")  # the stream and the length
+# The result is read from the log, which the daemon's own defaults may rotate or drop lines from.
+_WHOLE_LOG = {"Type": "json-file", "Config": {"max-size": "1000g", "mode": "blocking"}}
 _FIX = "set DOCKER_HOST to the socket of Docker or podman"
 
 
@@ -45,7 +48,7 @@ class ContainerRunner(RemoteRunner):
         if self._docker is None:
             try:
                 self._docker = Docker()
-            except (AssertionError, ValueError, OSError) as error:
+            except (AssertionError, ValueError, OSError, DockerError) as error:
                 why = str(error) or "none was found"
                 cause = f"cannot use a container engine: {why}; {_FIX}"
                 raise StateError("Container.Unavailable", cause) from None
@@ -91,7 +94,8 @@ def _asking(to: str) -> Iterator[None]:
             raise Unreachable(f"{error.message}; start it, or {_FIX}") from None
         raise StateError("Container.Failed", f"cannot {to}: {error.message}") from None
     except (aiohttp.ClientError, asyncio.IncompleteReadError, OSError) as error:
-        raise Unreachable(f"the container engine hung up: {error}") from None
+        why = str(error) or "it timed out"
+        raise Unreachable(f"no answer from the container engine: {why}") from None
 
 
 class _Container(Work):
@@ -101,13 +105,15 @@ class _Container(Work):
         self._program = Program(fields, attempt)
         self._config = _config(self._program, fields, runner.workspace)
         self._output = Output(runner.family, attempt, runner.max_bytes)
+        self._seen: Counter[str] = Counter()  # bytes of each stream
         self._runner = runner
         self._docker = runner.docker
         self._container = self._docker.containers.container(self.name)
 
     async def _state(self) -> Json:
         try:
-            return (await self._docker.containers.get(self.name))["State"]
+            async with asyncio.timeout(work.ANSWER_SECONDS):  # the client has no limit of its own
+                return (await self._container.show())["State"]
         except DockerError as error:
             if error.status != 404:
                 raise
@@ -169,13 +175,22 @@ class _Container(Work):
 
     async def _read_log(self, *, follow: bool) -> None:
         # aiodocker's own reader does not say which stream a piece came from.
-        read, wanted = self._output.reading(), {"stdout": True, "stderr": True, "follow": follow}
-        async with self._docker._query(f"containers/{self.name}/logs", params=wanted) as response:
+        docker, read = self._docker, Counter[str]()
+        url = f"{docker.docker_host}/{docker.api_version}/containers/{self.name}/logs"
+        wanted = {"stdout": 1, "stderr": 1, "follow": int(follow)}
+        async with docker.session.get(url, params=wanted) as response:
+            if not response.ok:
+                raise DockerError(response.status, await response.text())
             while not self._output.too_large and (first := await response.content.read(1)):
                 rest = await response.content.readexactly(_FRAME.size - 1)
-                stream, length = _FRAME.unpack(first + rest)
+                number, length = _FRAME.unpack(first + rest)
                 data = await response.content.readexactly(length)
-                read("stdout" if stream == 1 else "stderr", data)
+                stream = "stdout" if number == 1 else "stderr"
+                # Each reading is from the start.
+                if fresh := data[self._seen[stream] - read[stream] :]:
+                    self._seen[stream] += len(fresh)
+                    self._output.receivers[stream](fresh)
+                read[stream] += length
 
     async def stop(self) -> None:
         with _asking("stop the container"):
@@ -193,7 +208,7 @@ def _config(program: Program, fields: Fields, workspace: Path) -> Json:
         "MemorySwap": program.memory,  # the total, so that there is no swap beyond the limit
         "CpuPeriod": program.millicores and 100_000,
         "CpuQuota": program.millicores and program.millicores * 100,
-        "LogConfig": {"Type": "json-file"},  # the result is read from the log
+        "LogConfig": _WHOLE_LOG,
     }
     config = {
         "Image": program.image,

@@ -11,12 +11,15 @@ from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.fields import Fields
 from statemachine.tasks.remote import work
 from statemachine.tasks.remote.cluster import Cluster, Refused
+from statemachine.tasks.remote.pod_log import PodLog
 from statemachine.tasks.remote.program import FIELDS, LABEL, Output, Program
 from statemachine.tasks.remote.work import RemoteRunner, Unreachable, Work, pauses
 
 _MOST_JOBS = 512
 _CONTAINER = "task"
 _SILENCE_SECONDS = 300  # then the pod is looked at again, as a dead node ends no stream
+_NO_POD_SECONDS = 10
+_NO_LOG = b"unable to retrieve container logs for "  # a node's answer, with the status 200
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # The pod would stay pending for ever.
 _HOPELESS = (
@@ -53,7 +56,10 @@ class _Job(Work):
             raise fields.invalid(f"Namespace: {self._namespace[:80]!r} cannot name one; {fix}")
         self._manifest = _manifest(self.name, Program(fields, attempt), fields)
         self._output = Output("Kubernetes", attempt, max_bytes)
+        self._log = PodLog()
+        self._receive = self._output.receivers["stdout"]
         self._cluster = cluster
+        self._began = monotonic()
 
     async def _path(self, kind: str, *more: str) -> str:
         self._namespace = self._namespace or await self._cluster.namespace()
@@ -68,8 +74,10 @@ class _Job(Work):
         try:
             await self._cluster.ask("POST", path, self._manifest, fieldValidation="Strict")
         except Refused as refused:
-            if refused.status != 409 or not await self.exists():
+            if refused.status != 409:
                 raise
+            if not await self.exists():  # the conflict was over the namespace's quota counter
+                raise Unreachable(str(refused.cause)) from None
 
     async def follow(self) -> Json:
         try:
@@ -81,7 +89,7 @@ class _Job(Work):
                 state = _state(pod)
                 if "terminated" in state:
                     return await self._result(pod, state["terminated"])
-                await self._check(job, pod, state.get("waiting", {}))
+                await self._check(job, pod)
                 if "running" in state and await self._read_log(pod, follow=True):
                     waits = pauses(5)
                 if self._output.too_large:
@@ -94,12 +102,10 @@ class _Job(Work):
 
     async def _pod(self) -> Json:
         path = await self._path("pods")
-        pods = (await self._cluster.ask("GET", path, labelSelector=f"job-name={self.name}"))[
-            "items"
-        ]
-        return max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default={})
+        pods = await self._cluster.ask("GET", path, labelSelector=f"job-name={self.name}")
+        return max(pods["items"], key=lambda pod: pod["metadata"]["creationTimestamp"], default={})
 
-    async def _check(self, job: Json, pod: Json, waiting: Json) -> None:
+    async def _check(self, job: Json, pod: Json) -> None:
         """Raises if a container that has not ended never will."""
         if job is None:
             raise StateError("Kubernetes.Failed", f"the Job {self.name} was deleted while it ran")
@@ -109,17 +115,26 @@ class _Job(Work):
                 why = _reason(status) or _reason(condition)
                 cause = f"the Job {self.name} ended with no pod to read a result from: {why}"
                 raise StateError("Kubernetes.Failed", cause)
-        if waiting.get("reason") in _HOPELESS:
-            await self.stop()
-            raise StateError("Kubernetes.Failed", f"the pod cannot start: {_reason(waiting)}")
+        for state in (
+            *(each["state"] for each in status.get("initContainerStatuses", ())),
+            _state(pod),
+        ):
+            waiting = state.get("waiting", {})
+            if waiting.get("reason") in _HOPELESS:
+                await self.stop()
+                raise StateError("Kubernetes.Failed", f"the pod cannot start: {_reason(waiting)}")
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         if why := _reason(waiting) or _reason(conditions.get("PodScheduled", {})):
             self.say(f"waiting: {why}")
+        elif not pod and monotonic() - self._began > _NO_POD_SECONDS:
+            # A quota, a policy or a missing service account, which only the Job's events name.
+            self.say(f"waiting: no pod is admitted; see kubectl describe job {self.name}")
 
     async def _read_log(self, pod: Json, *, follow: bool) -> bool:
         """Whether there was anything new."""
         path = await self._path("pods", pod["metadata"]["name"], "log")
-        read, before = self._output.reading(), self._output.length
+        self._log.rewind()
+        news = False
         query = {"container": _CONTAINER, "follow": str(follow).lower()}
         async with self._cluster.stream(path, **query) as log:
             while not self._output.too_large:
@@ -131,8 +146,16 @@ class _Job(Work):
                     break
                 if not data:
                     break
-                read("stdout", data)
-        return self._output.length > before
+                if data.startswith(_NO_LOG) and data.endswith(
+                    _container(pod).get("containerID", "\0").encode()
+                ):
+                    if follow:
+                        break
+                    raise Refused(200, data.decode(errors="replace"))
+                if fresh := self._log.fresh(data):
+                    news = True
+                    self._receive(fresh)
+        return news
 
     async def _result(self, pod: Json, ended: Json) -> Json:
         code, until = ended["exitCode"], monotonic() + work.PATIENCE
@@ -144,12 +167,18 @@ class _Job(Work):
                 if code:
                     break
                 if isinstance(error, Refused) or monotonic() >= until:  # its node may be gone
-                    why = error.cause if isinstance(error, Refused) else error
-                    cause = f"{self.name} succeeded, but its output cannot be read: {why}"
-                    raise StateError("Kubernetes.OutputLost", cause) from None
+                    raise self._lost(error.cause if isinstance(error, Refused) else error) from None
             await asyncio.sleep(pause)
+        if self._log.has_gap and not code:
+            raise self._lost(
+                "the node rotated its log meanwhile; print less, and write large results to storage"
+            )
         why = _reason(pod["status"]) or _reason(ended).removeprefix("Error").lstrip(": ")
         return self._output.ended(code, why) | {"Message": ended.get("message", "")}
+
+    def _lost(self, why: object) -> StateError:
+        cause = f"{self.name} succeeded, but its output cannot be read: {why}"
+        return StateError("Kubernetes.OutputLost", cause)
 
     async def stop(self) -> None:
         path = await self._path("jobs", self.name)
@@ -165,9 +194,13 @@ class _Job(Work):
             await asyncio.sleep(pause)
 
 
-def _state(pod: Json) -> Json:
+def _container(pod: Json) -> Json:
     statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next((each["state"] for each in statuses if each["name"] == _CONTAINER), {})
+    return next((each for each in statuses if each["name"] == _CONTAINER), {})
+
+
+def _state(pod: Json) -> Json:
+    return _container(pod).get("state", {})
 
 
 def _reason(status: Json) -> str:

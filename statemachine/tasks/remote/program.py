@@ -1,8 +1,6 @@
 """A program in an image: the input and the result that `container` and `kubernetes` share."""
 
 import re
-from collections import Counter
-from collections.abc import Callable
 
 from statemachine.language.data import Json, dumps
 from statemachine.language.errors import StateError
@@ -66,37 +64,19 @@ def _memory(fields: Fields) -> int | None:
 
 
 class Output(Capture):
-    """A shell task's result and log, from a log that may have to be read more than once."""
+    """A shell task's result and log, from a program that runs elsewhere."""
 
     def __init__(self, family: str, attempt: Attempt, max_bytes: int) -> None:
         super().__init__(attempt, max_bytes)
         self._family = family
-        self._receivers = {stream: self.receiver(stream) for stream in ("stdout", "stderr")}
-        self._seen: Counter[str] = Counter()
-
-    @property
-    def length(self) -> int:
-        return self._seen.total()
+        self.receivers = {stream: self.receiver(stream) for stream in ("stdout", "stderr")}
 
     @property
     def too_large(self) -> bool:
         return self._size > self._max_bytes
 
-    def reading(self) -> Callable[[str, bytes], None]:
-        """A callback for one reading from the start. It skips what earlier ones passed on."""
-        skip = self._seen.copy()
-
-        def read(stream: str, data: bytes) -> None:
-            fresh = data[skip[stream] :]
-            skip[stream] -= len(data) - len(fresh)
-            if fresh:
-                self._seen[stream] += len(fresh)
-                self._receivers[stream](fresh)
-
-        return read
-
     def ended(self, code: int, why: str = "") -> Json:
-        for receive in self._receivers.values():
+        for receive in self.receivers.values():
             receive(b"")
         try:
             return self.result(code)
@@ -104,6 +84,6 @@ class Output(Capture):
             if error.error != "Shell.Failed":
                 raise
             # Where the streams are merged, the reason for a failure is in stdout.
-            said = "" if self._seen["stderr"] else "".join(self._stdout)[-2000:].strip()
+            said = "" if self._stderr_length else "".join(self._stdout)[-2000:].strip()
             cause = f"{error.cause}{f': {said}' if said else ''}{f' ({why})' if why else ''}"
             raise StateError(f"{self._family}.Failed", cause) from None

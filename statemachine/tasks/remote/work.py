@@ -28,10 +28,15 @@ KEEP_SECONDS = 86_400
 GRACE_SECONDS = 2  # between SIGTERM and SIGKILL, as for a shell task
 PATIENCE = 10.0  # with an engine that does not answer a task's first request
 STOP_PATIENCE = 30.0
+ANSWER_SECONDS = 30.0  # for one short request, to an engine that took the connection
 
 
 class Unreachable(Exception):
     """The engine gave no answer, and may yet."""
+
+    def __init__(self, why: str, retry_after: float = 0) -> None:
+        super().__init__(why)
+        self.retry_after = retry_after
 
 
 def pauses(longest: float) -> Iterator[float]:
@@ -138,7 +143,8 @@ class RemoteRunner(CoroutineRunner):
                 if monotonic() >= until:
                     raise StateError(f"{self.family}.Unavailable", str(error)) from None
                 work.say(f"{error}; trying again")
-            await asyncio.sleep(next(waits))
+                pause = max(next(waits), error.retry_after)
+            await asyncio.sleep(pause)
 
 
 async def whole(request: Awaitable[None]) -> None:

@@ -1,8 +1,11 @@
 import os
+import re
 import socket
 
 import psutil
 import pytest
+from amqp.exceptions import PreconditionFailed
+from celery import Celery
 
 from statemachine.tasks.remote import work
 from statemachine.tasks.remote.celery import CeleryRunner
@@ -168,3 +171,32 @@ async def test_a_server_that_is_not_set_or_not_there_is_named(run, monkeypatch, 
         monkeypatch.setenv(name, f"redis://:hunter2@127.0.0.1:{deaf.getsockname()[1]}/0")
         error, cause = await run("add").failure()
     assert (error, name in cause, "hunter2" in cause) == ("Celery.Unavailable", True, False)
+
+
+async def test_the_result_backend_is_written_as_for_the_workers(run, celery, monkeypatch):
+    secure = celery.env["CELERY_RESULT_BACKEND"].replace("redis:", "rediss:")
+    monkeypatch.setenv("CELERY_RESULT_BACKEND", secure + "?ssl_cert_reqs=x")
+    error, cause = await run("add").failure()
+    assert (error, "ssl_cert_reqs=required" in cause) == ("Celery.Unavailable", True)
+
+    path = celery.folder / "redis.sock"
+    celery.spawn("redis-server", "--port", 0, "--unixsocket", path, "--save", "")
+    celery.wait_until(path.exists)
+    monkeypatch.setenv("CELERY_RESULT_BACKEND", f"redis+socket://{path}")
+    probe = run("add", Queue="unserved")
+    name = await eventually(lambda: re.search(r"started (\S+)\]", probe.text()))
+    with Celery(set_as_current=False) as worker:
+        worker.backend.mark_as_done(name[1], 3)
+    assert await probe.result() == 3
+
+
+async def test_a_queue_that_cannot_be_declared_again_still_gets_the_task(run, monkeypatch):
+    send = Celery.send_task
+
+    def as_on_rabbitmq(app, name, **options):
+        if options.get("declare") != []:
+            raise PreconditionFailed("inequivalent arg 'x-max-priority' for queue 'celery'")
+        return send(app, name, **options)
+
+    monkeypatch.setattr(Celery, "send_task", as_on_rabbitmq)
+    assert await run("add", Args=[1, 2], Priority=3).result() == 3

@@ -109,6 +109,8 @@ async def test_limits_are_set_and_hold(run, podman):
     [container] = podman.containers("limits")
     form = "--format={{.HostConfig.Memory}} {{.HostConfig.CpuQuota}}/{{.HostConfig.CpuPeriod}}"
     assert podman.podman("inspect", form, container["Id"]).strip() == "16777216 50000/100000"
+    form = "--format={{.HostConfig.LogConfig.Size}}"  # so large that the log never rotates
+    assert podman.podman("inspect", form, container["Id"]).strip() in ("1TB", "1.074TB")
 
 
 async def test_endless_output_stops_the_container(run, podman):
@@ -179,6 +181,25 @@ async def test_an_engine_that_is_not_there_is_named(run, monkeypatch, tmp_path):
     monkeypatch.setattr(work, "PATIENCE", 0)
     error, cause = await run(script("true")).failure()
     assert (error, "set DOCKER_HOST" in cause) == ("Container.Unavailable", True)
+
+
+async def test_an_engine_that_never_answers_is_given_up(run, monkeypatch):
+    async def silent(request):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(work, "PATIENCE", 0)
+    monkeypatch.setattr(work, "ANSWER_SECONDS", 0.1)
+    async with RawTestServer(silent, host="127.0.0.1") as server:
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.port}")
+        error, cause = await run(script("true")).failure()
+    assert (error, cause.endswith("it timed out")) == ("Container.Unavailable", True)
+
+
+async def test_a_context_that_is_not_there_is_named(run, monkeypatch):
+    monkeypatch.delenv("DOCKER_HOST")
+    monkeypatch.setenv("DOCKER_CONTEXT", "absent")
+    error, cause = await run({"Image": IMAGE}).failure()
+    assert (error, "absent" in cause) == ("Container.Unavailable", True)
 
 
 @pytest.mark.parametrize(

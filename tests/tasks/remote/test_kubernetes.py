@@ -1,21 +1,25 @@
 """The API server and its controllers are real. `Node` stands in for a kubelet and runs nothing."""
 
 import asyncio
+import json
 import ssl
+import time
 import uuid
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from statemachine.tasks.remote import work
+from statemachine.tasks.remote import kubernetes, work
 from statemachine.tasks.remote.kubernetes import KubernetesRunner
+from statemachine.tasks.remote.pod_log import PodLog
 from tests.support.attempts import Probe
 from tests.support.engines import LOOPBACK, Kubernetes
 from tests.support.states import machine, task
 from tests.support.world import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
+CONTAINER_ID = "containerd://1f2e"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 
@@ -54,7 +58,7 @@ class Node:
     async def report(self, phase, **state):
         [pod] = await eventually(self.pods)
         container = {"name": "task", "image": "jobs:1", "imageID": "", "ready": False}
-        container |= {"restartCount": 0, "state": state}
+        container |= {"restartCount": 0, "state": state, "containerID": CONTAINER_ID}
         status = {"phase": phase, "containerStatuses": [container]}
         self.cluster.ask("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": status})
         return pod
@@ -206,3 +210,86 @@ async def test_settings_that_do_not_work_are_named(run, cluster, monkeypatch, tm
     assert (error, "set KUBECONFIG" in cause) == ("Kubernetes.Unavailable", True)
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig("nobody"))
     assert 'User "nobody" cannot get resource "jobs"' in (await run().failure())[1]
+
+
+async def test_the_first_of_several_files_chooses_the_context(
+    run, node, cluster, monkeypatch, tmp_path
+):
+    context = {"cluster": "test", "user": "test", "namespace": "absent"}
+    other = {"current-context": "other", "contexts": [{"name": "other", "context": context}]}
+    (tmp_path / "other").write_text(json.dumps(other))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path / 'other'}:{cluster.env['KUBECONFIG']}")
+    assert 'namespaces "absent" not found' in (await run().failure())[1]
+
+
+async def test_an_init_container_that_can_never_start_fails_the_task(run, node, cluster):
+    probe = run(Pod={"nodeName": node.name, "initContainers": [{"name": "init", "image": "x"}]})
+    [pod] = await eventually(node.pods)
+    init = {"name": "init", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
+    status = {
+        "initContainerStatuses": [init | {"state": {"waiting": {"reason": "ImagePullBackOff"}}}]
+    }
+    cluster.ask("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": status})
+    await node.remove_the_deleted_pod()
+    assert (await probe.failure())[1] == "the pod cannot start: ImagePullBackOff"
+
+
+async def test_a_job_whose_pod_is_not_admitted_says_so(run, node, monkeypatch):
+    monkeypatch.setattr(kubernetes, "_NO_POD_SECONDS", 0)
+    probe = run(Pod={"nodeName": node.name, "serviceAccountName": "absent"})
+    await eventually(lambda: "no pod is admitted; see kubectl describe job" in probe.text())
+
+
+async def test_a_nodes_apology_is_not_taken_for_the_output(run, node):
+    probe = run()
+    await node.end(f"unable to retrieve container logs for {CONTAINER_ID}")
+    assert (await probe.failure())[0] == "Kubernetes.OutputLost"
+
+
+async def test_a_log_that_rotated_unseen_is_not_spliced(run, node):
+    probe = run()
+    await node.run("one\n")
+    await eventually(lambda: probe.text("stdout"))
+    node.log = b"six\n"
+    await node.end()
+    error, cause = await probe.failure()
+    assert (error, "rotated its log" in cause) == ("Kubernetes.OutputLost", True)
+
+
+def test_readings_of_a_rotated_log_join_where_they_overlap():
+    lines = [b"this is line %d\n" % number for number in range(100)]
+    log, joined = PodLog(), b""
+    for first, last in [(0, 20), (0, 30), (10, 30), (20, 60), (59, 60), (40, 100), (100, 100)]:
+        log.rewind()
+        reading = b"".join(lines[first:last])
+        joined += b"".join(log.fresh(reading[at : at + 7]) for at in range(0, len(reading), 7))
+    assert (joined, log.has_gap) == (b"".join(lines), False)
+
+
+async def test_a_busy_api_server_and_a_quota_conflict_are_waited_out(tmp_path, monkeypatch):
+    answers = [
+        web.json_response({"message": "slow down"}, status=429, headers={"Retry-After": "1"}),
+        web.json_response({"message": "cannot be fulfilled on resourcequotas"}, status=409),
+        web.json_response({"message": "the last answer"}, status=403),
+    ]
+    times = []
+
+    async def api(request):
+        if request.method == "GET":
+            return web.Response(status=404)
+        times.append(time.monotonic())
+        return answers.pop(0)
+
+    async with RawTestServer(api, host=LOOPBACK) as server:
+        settings = {
+            "current-context": "a",
+            "clusters": [{"name": "a", "cluster": {"server": f"http://{LOOPBACK}:{server.port}"}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(settings))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        runner = KubernetesRunner(tmp_path, 1000)
+        _, cause = await Probe("kubernetes", {"Image": "jobs:1"}).on(runner).failure()
+        await runner.close()
+    assert cause.endswith("403: the last answer")
+    assert times[1] - times[0] > 0.9
