@@ -1,12 +1,12 @@
 """The kinds of field that requests have, with AWS's bounds except those on the size of data."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 from statemachine.api.aws.errors import AwsError
+from statemachine.api.paging import page_after
 from statemachine.engine.refusals import BadRequest
 from statemachine.language.arns import names_in
 from statemachine.language.data import Json, parse
@@ -17,6 +17,7 @@ Arn = Annotated[str, Meta(min_length=1, max_length=2000)]
 Name = Annotated[str, Meta(min_length=1, max_length=80)]
 Text = Annotated[str, Meta(min_length=1)]
 Short = Annotated[str, Meta(max_length=256)]
+Cause = Annotated[str, Meta(max_length=32_768)]
 Count = Annotated[int, Meta(ge=0, lt=1 << 53)]
 PageSize = Annotated[int, Meta(ge=0, le=1000)]
 Included = Literal["ALL_DATA", "METADATA_ONLY"]
@@ -85,12 +86,10 @@ def number_in(token: str) -> int:
 def page_by_name(
     items: Iterable[T], name: Callable[[T], str], size: int, token: str | None
 ) -> tuple[list[T], str | None]:
-    """The token holds a name, not a position, so that deleting while listing skips nothing."""
     if token is not None and not token.startswith("after:"):
         raise _foreign_token()
-    after, size = (token or "").removeprefix("after:"), size or PAGE
-    found = list(islice((each for each in sorted(items, key=name) if name(each) > after), size + 1))
-    return found[:size], f"after:{name(found[size - 1])}" if len(found) > size else None
+    found, last = page_after(items, token and token.removeprefix("after:"), size or PAGE, name)
+    return found, last and f"after:{last}"
 
 
 def _foreign_token() -> BadRequest:

@@ -1,6 +1,7 @@
 from aiohttp import web
 from pydantic import Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.routing import Body, Routes, page, reply
 from statemachine.api.shapes import NamePaging, Page, Reply, Time
 from statemachine.engine.access import Caller, Role
@@ -42,7 +43,7 @@ class AuditFilter(NamePaging):
     starts: bool = Field(True, description="False leaves out the starts of executions.")
 
 
-def _token(caller: Caller) -> dict[str, Json]:
+def shown_token(caller: Caller) -> dict[str, Json]:
     return {
         "name": caller.name,
         "role": caller.role,
@@ -54,22 +55,21 @@ def _token(caller: Caller) -> dict[str, Json]:
 @routes("GET", "/v1/caller", {200: Token})
 async def get_caller(caller: Caller) -> web.Response:
     """The name and the rights of the token that asks."""
-    return reply(_token(caller))
+    return reply(shown_token(caller))
 
 
 @routes("POST", "/v1/tokens", {201: IssuedToken}, role="admin")
 async def create_token(engine: Engine, body: NewToken) -> web.Response:
     """Make a token. Only its hash is kept."""
     caller, token = await engine.access.create_token(body.name, body.role, body.definitions)
-    return reply(_token(caller) | {"token": token}, 201)
+    return reply(shown_token(caller) | {"token": token}, 201)
 
 
 @routes("GET", "/v1/tokens", {200: Page[Token]}, role="admin")
 async def list_tokens(engine: Engine, query: NamePaging) -> web.Response:
     """By name, without the server's own."""
-    rest = [each for each in await engine.access.tokens() if each.name > (query.cursor or "")]
-    items = [_token(each) for each in rest[: query.limit]]
-    return page(items, items[-1]["name"] if len(rest) > query.limit else None)
+    found, cursor = page_after(await engine.access.tokens(), query.cursor, query.limit)
+    return page(list(map(shown_token, found)), cursor)
 
 
 @routes("DELETE", "/v1/tokens/{name}", {204: None}, role="admin")

@@ -4,6 +4,7 @@ from json import detect_encoding
 from aiohttp import web
 from pydantic import Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.routing import Query, Routes, page, reply
 from statemachine.api.shapes import Data, Finding, NamePaging, NumberPaging, Page, Reply, Time
 from statemachine.engine.access import Caller
@@ -54,9 +55,8 @@ async def deploy_definition(engine: Engine, definition: str, body: bytes) -> web
 async def list_definitions(engine: Engine, caller: Caller, query: NamePaging) -> web.Response:
     """The current version of each definition, by name."""
     seen = (each for each in engine.definitions.all() if caller.may_see(each.name))
-    rest = [each for each in seen if each.name > (query.cursor or "")]
-    items = [_summary(each.name, each.version, each.updated) for each in rest[: query.limit]]
-    return page(items, items[-1]["name"] if len(rest) > query.limit else None)
+    found, cursor = page_after(seen, query.cursor, query.limit)
+    return page([_summary(each.name, each.version, each.updated) for each in found], cursor)
 
 
 @routes("GET", "/v1/definitions/{definition}", {200: Definition})

@@ -2,7 +2,7 @@ from aiohttp import web
 from pydantic import Field
 
 from statemachine.api import sessions
-from statemachine.api.rest.access import Token, _token
+from statemachine.api.rest.access import Token, shown_token
 from statemachine.api.routing import Body, Routes, reply
 from statemachine.api.shapes import Reply
 from statemachine.engine.engine import Engine
@@ -26,7 +26,7 @@ async def get_session(engine: Engine, request: web.Request) -> web.Response:
         caller = await engine.access.authenticate(await sessions.session_token(engine, request))
     except Unauthorized:
         caller = None
-    response = reply({"caller": caller and _token(caller)})
+    response = reply({"caller": caller and shown_token(caller)})
     response.headers["Cache-Control"] = "no-store"  # or Back would bring an earlier answer
     return response
 
@@ -41,7 +41,7 @@ async def sign_in(engine: Engine, request: web.Request, body: Credentials) -> we
         caller = await engine.access.authenticate(token)
     except Unauthorized:
         raise Unauthorized("that token is wrong or revoked; check it, or ask for another") from None
-    response = reply({"caller": _token(caller)}, 201)
+    response = reply({"caller": shown_token(caller)}, 201)
     await sessions.sign_in(engine, request, response, caller, token)
     return response
 

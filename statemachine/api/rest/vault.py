@@ -3,6 +3,7 @@ from typing import Literal
 from aiohttp import web
 from pydantic import Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.routing import Body, Handler, Routes, page, reply
 from statemachine.api.shapes import Data, NamePaging, Page, Reply, Time
 from statemachine.engine.engine import Engine
@@ -43,9 +44,8 @@ def _add_routes(kind: str) -> None:
     @named
     async def list_values(engine: Engine, query: NamePaging) -> web.Response:
         """By name. Only a variable's value is ever shown."""
-        rest = [each for each in await engine.vault.all(kind) if each.name > (query.cursor or "")]
-        items = [shown(each) for each in rest[: query.limit]]
-        return page(items, items[-1]["name"] if len(rest) > query.limit else None)
+        found, cursor = page_after(await engine.vault.all(kind), query.cursor, query.limit)
+        return page(list(map(shown, found)), cursor)
 
     @routes("GET", f"/v1/{kind}s/{{name}}", {200: NamedValue})
     @named
