@@ -1,5 +1,7 @@
 """Running an ended execution on from where it stopped, or anew from one of its states."""
 
+from typing import Literal
+
 from msgspec.structs import replace
 
 from statemachine.engine import records
@@ -10,13 +12,15 @@ from statemachine.engine.inspection import read_frames
 from statemachine.engine.records import Execution, HistoryEvent
 from statemachine.engine.refusals import Conflict, NotFound
 from statemachine.interpreter import redrive
-from statemachine.interpreter.frames import Carried
+from statemachine.interpreter.frames import Carried, Identity
 from statemachine.interpreter.signals import Redrive
 from statemachine.language.data import Json, encode
 from statemachine.store.database import Database, Transaction
 
 REDRIVABLE = ("FAILED", "TIMED_OUT", "ABORTED")
 PAGE = 1000
+
+OnVersion = int | Literal["latest"] | None  # None is the execution's own
 
 
 class Redriving:
@@ -29,18 +33,30 @@ class Redriving:
         self._inbox = inbox
 
     async def redrive(
-        self, id: str, version: int | None = None, token: str | None = None
+        self, id: str, version: OnVersion = None, token: str | None = None
     ) -> Execution:
-        """On its own version, or on `version` if the states that it stopped in are there too."""
-        execution = await self._executions.get(id)
-        who, ending = execution.identity, execution.ending
+        """On `version` only if the states that it stopped in are there too.
+
+        With the `token` of the last redrive, it is a repeat of that request and does nothing.
+        """
+        try:
+            return await self._redrive(await self._executions.get(id), version, token)
+        except Conflict:
+            execution = await self._executions.get(id)
+            if token is None or token != execution.identity.redrive_token:
+                raise
+            return execution
+
+    async def _redrive(self, execution: Execution, on: OnVersion, token: str | None) -> Execution:
+        who, id = execution.identity, execution.identity.id
+        if token is not None and token == who.redrive_token:
+            raise _not_redrivable("redriven already")
         if who.map_run is not None:
             message = f"it is an item of a Distributed Map; redrive its parent, {who.parent}"
             raise Conflict(message, "redrive")
-        if ending is None or ending.status not in REDRIVABLE:
+        if execution.status not in REDRIVABLE:
             raise _not_redrivable(execution.status)
-        if version not in (None, who.version):
-            assert version is not None
+        if (version := await self._number(who, on)) != who.version:
             old = await self._definitions.version(who.definition, who.version)
             new = await self._definitions.version(who.definition, version)
             stopped = await read_frames(self._database, id)
@@ -48,7 +64,7 @@ class Redriving:
                 message = f"version {version} does not fit: {reason}; start it anew instead"
                 raise Conflict(message, "redrive")
         # A parent that waited for it has had its answer.
-        again = replace(who, version=version or who.version, reply_to=None, redrive_token=token)
+        again = replace(who, version=version, reply_to=None, redrive_token=token)
         again.redrives, again.redriven = who.redrives + 1, self._executions.clock.now()
 
         async def work(transaction: Transaction, post: Post) -> None:
@@ -69,7 +85,7 @@ class Redriving:
         await self._inbox.transact(work)
         return Execution(again, execution.input, None)
 
-    async def rerun(self, id: str, state: str | None, version: int | None = None) -> Start:
+    async def rerun(self, id: str, state: str | None, version: OnVersion = None) -> Start:
         """A start with the same input. With `state`, it begins there, with the data and the
         variables that the execution last entered that state with.
         """
@@ -77,15 +93,21 @@ class Redriving:
         who = execution.identity
         if who.map_run is not None:
             raise Conflict(f"it is an item of a Distributed Map; rerun its parent, {who.parent}")
-        start = Start(who.definition, execution.input, version=version or who.version)
+        number = await self._number(who, version)
+        start = Start(who.definition, execution.input, version=number)
         if who.context:
             start.identity["context"] = who.context
         if state is not None:
-            program = (await self._definitions.version(who.definition, start.version or 0)).program
+            program = (await self._definitions.version(who.definition, number)).program
             if not redrive.is_outermost(program, state):
-                raise NotFound(f"version {start.version} has no top-level state {state[:100]!r}")
+                raise NotFound(f"version {number} has no top-level state {state[:100]!r}")
             start.entry, start.carried = state, await self._carried(id, state)
         return start
+
+    async def _number(self, who: Identity, version: OnVersion) -> int:
+        if version == "latest":
+            return (await self._definitions.get(who.definition)).version
+        return who.version if version is None else version
 
     async def _carried(self, id: str, state: str) -> Carried:
         """Only the few events that matter have their data read."""

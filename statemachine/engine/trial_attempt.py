@@ -10,7 +10,7 @@ from statemachine.interpreter.run import Run
 from statemachine.interpreter.signals import Dispatch, Heartbeat
 from statemachine.language.data import Json
 from statemachine.language.errors import StateError
-from statemachine.tasks.attempt import Attempt
+from statemachine.tasks.attempt import Attempt, environment_of
 
 Signal = Callable[[Run], None]
 
@@ -26,10 +26,7 @@ class TrialAttempt(Attempt):
         self._retries = 0
         self.resource, self.input = effect.resource.target, effect.input
         self.key, self.at_most_once = f"{run.identity.id}:{self._number}", effect.at_most_once
-        extras = effect.call.extras.data if effect.call.extras else {}
-        python, needs = extras.get("Python"), extras.get("Requirements")
-        if python is not None or needs is not None:
-            self.environment = (python, tuple(needs) if isinstance(needs, list) else needs)
+        self.environment = environment_of(effect.call.extras.data if effect.call.extras else {})
 
     def begin(self, retries: int) -> None:
         vault, effect, self._retries = self._engine.vault, self._effect, retries

@@ -1,5 +1,6 @@
 """Executions, activities and map runs, through boto3."""
 
+import asyncio
 import json
 
 from tests.support.sfn import Sfn
@@ -143,9 +144,16 @@ async def test_a_stopped_execution_is_redriven_once_for_each_client_token(sfn):
     await sfn.stop_execution(executionArn=arn)
     assert (await sfn.describe_execution(executionArn=arn))["redriveStatus"] == "REDRIVABLE"
 
-    first = await sfn.redrive_execution(executionArn=arn, clientToken="once")
-    again = await sfn.redrive_execution(executionArn=arn, clientToken="once")
+    repeats = (sfn.redrive_execution(executionArn=arn, clientToken="once") for _ in range(2))
+    first, again = await asyncio.gather(*repeats)
 
     assert first["redriveDate"] == again["redriveDate"]
     execution = await sfn.describe_execution(executionArn=arn)
     assert (execution["status"], execution["redriveCount"]) == ("RUNNING", 1)
+    assert execution["redriveStatusReason"] == "Execution is RUNNING and cannot be redriven"
+    listing = sfn.list_executions(
+        stateMachineArn=execution["stateMachineArn"], redriveFilter="REDRIVEN"
+    )
+    assert (await sfn.refusal(listing)).startswith("ValidationException: redriveFilter")
+    stopping = sfn.stop_execution(executionArn=arn, cause="x" * 32_769)
+    assert "length <= 32768" in await sfn.refusal(stopping)

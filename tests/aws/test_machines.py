@@ -16,11 +16,32 @@ def routing(*weights):
 
 async def test_every_operation_takes_the_fields_that_botocore_gives_it(local_sfn):
     model = local_sfn.client.meta.service_model
-    assert set(model.operation_names) - {"RedriveExecution"} <= OPERATIONS.keys()
-    ignored = {"traceHeader", "redriveFilter", "encryptionConfiguration"}
+    assert set(model.operation_names) == OPERATIONS.keys()
+    ignored = {"traceHeader", "encryptionConfiguration"}
     for name, operation in OPERATIONS.items():
         members = model.operation_model(name).input_shape.members
         assert {*operation.shape.__struct_encode_fields__} - ignored == members.keys() - ignored
+
+
+async def test_aliases_are_listed_newest_first(local_sfn):
+    sfn = local_sfn
+    arn = await sfn.create(HELLO, publish=True, versionDescription="first")
+    for name in "bca":
+        await sfn.create_state_machine_alias(name=name, routingConfiguration=routing((1, 100)))
+        await sfn.world.advance(1)
+
+    found = await sfn.list_state_machine_aliases(stateMachineArn=arn, maxResults=2)
+    rest = await sfn.list_state_machine_aliases(stateMachineArn=arn, nextToken=found["nextToken"])
+    aliases = found["stateMachineAliases"] + rest["stateMachineAliases"]
+    assert [each["stateMachineAliasArn"][-1] for each in aliases] == ["a", "c", "b"]
+    refusal = await sfn.refusal(sfn.creation(HELLO, publish=True, versionDescription="other"))
+    assert refusal.startswith("StateMachineAlreadyExists: 'orders' was created with another")
+
+
+async def test_a_null_stands_for_a_field_that_is_left_out(local):
+    target = {"X-Amz-Target": "AWSStepFunctions.ListStateMachines"}
+    answer = await local.request("POST", "/", {"maxResults": None}, headers=target)
+    assert answer == (200, {"stateMachines": []})
 
 
 async def test_creating_again_changes_nothing_unless_it_differs(local_sfn):

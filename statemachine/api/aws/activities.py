@@ -2,6 +2,7 @@
 
 from statemachine.api.aws.fields import (
     Arn,
+    Cause,
     Name,
     PageSize,
     Short,
@@ -80,7 +81,7 @@ async def send_task_success(call: Call, task_token: Text, output: str) -> dict[s
 
 @operation("operator")
 async def send_task_failure(
-    call: Call, task_token: Text, error: Short | None = None, cause: str | None = None
+    call: Call, task_token: Text, error: Short | None = None, cause: Cause | None = None
 ) -> dict[str, Json]:
     await call.engine.callbacks.fail(task_token, error, cause)
     return {}

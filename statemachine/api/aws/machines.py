@@ -135,6 +135,11 @@ async def create_state_machine(
         same = version.program.document == (await engine.definitions.check(source)).document
         if not same or any(has[key] != value for key, value in attributes.items()):
             raise
+    if not new and publish:
+        for each in (await engine.aliases.releases(name)).published.values():
+            if each.version == version.number and each.description != version_description:
+                cause = f"{name!r} was created with another versionDescription"
+                raise Conflict(cause, "definition")
     arn = engine.arns.machine(name)
     if new and labels:
         await (await tags_of(call, arn)).change(labels)

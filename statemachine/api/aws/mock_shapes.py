@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from statemachine.engine.refusals import BadRequest
+from statemachine.extras import missing
 from statemachine.language.data import Json
 from statemachine.language.resources import parse_resource
 from statemachine.tasks.aws.shapes import api_name, sdk_name
@@ -58,8 +59,7 @@ def _output_shape(service: str, action: str) -> Any:
         from statemachine.tasks.aws.clients import botocore_name
     except ImportError:
         raise BadRequest(
-            "checking a mock needs botocore; run pip install 'statemachine[aws]', "
-            "or set fieldValidationMode to NONE"
+            f"checking a mock needs {missing('aws')}, or set fieldValidationMode to NONE"
         ) from None
     try:
         model = get_session().get_service_model(botocore_name(service))

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct
 
-from statemachine.api.aws.fields import Count, Name, Short, document
+from statemachine.api.aws.fields import Cause, Count, Name, Short, document
 from statemachine.api.aws.mock_shapes import check_result
 from statemachine.engine.refusals import BadRequest
 from statemachine.interpreter.frames import Answer, Failure
@@ -18,7 +18,7 @@ from statemachine.language.single_state import as_written
 
 class ErrorOutput(Struct):
     error: Short | None = None
-    cause: str | None = None
+    cause: Cause | None = None
 
 
 class Mock(Struct, rename="camel"):

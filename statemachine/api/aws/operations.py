@@ -42,12 +42,11 @@ class Operation:
     @cached_property
     def shape(self) -> type[msgspec.Struct]:
         _, *parameters = inspect.signature(self.handler).parameters.values()
+        # The protocol takes a null for a field that is left out.
         fields = [
-            (
-                each.name,
-                each.annotation,
-                msgspec.NODEFAULT if each.default is each.empty else each.default,
-            )
+            (each.name, each.annotation)
+            if each.default is each.empty
+            else (each.name, each.annotation | None, None)
             for each in parameters
         ]
         return msgspec.defstruct(self.name, fields, kw_only=True, rename="camel")
@@ -62,7 +61,7 @@ class Operation:
         subject = self.about(request)
         if not self.unlimited:
             call.caller.require(self.role, definition_in(subject) if subject else None)
-        answer = await self.handler(call, **msgspec.structs.asdict(request))
+        answer = await self.handler(call, **present(msgspec.structs.asdict(request)))
         if self.audited:
             await call.engine.access.record(call.caller, self.name, subject or "")
         return present(answer)

@@ -17,7 +17,7 @@ from statemachine.api.aws import (
 )
 from statemachine.api.aws.errors import AwsError, translate
 from statemachine.api.aws.operations import OPERATIONS, Call
-from statemachine.api.routing import read_body
+from statemachine.api.bodies import read_body
 from statemachine.engine.engine import Engine
 from statemachine.language.data import encode
 

@@ -175,7 +175,11 @@ async def list_state_machine_aliases(
     number = _version_in(state_machine_arn)[1] if qualifier else None
     aliases = (await call.engine.aliases.releases(definition)).aliases
     found = (name for name in aliases if number is None or number in aliases[name].weights)
-    page, token = page_by_name(found, str, max_results, next_token)
+
+    def newest_first(name: str) -> str:
+        return f"{1e11 - aliases[name].created:018.6f}/{name}"
+
+    page, token = page_by_name(found, newest_first, max_results, next_token)
     listed = [
         {
             "stateMachineAliasArn": _arn(call, definition, name),

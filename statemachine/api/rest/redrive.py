@@ -37,19 +37,12 @@ class Redriven(Reply):
     next_cursor: str | None
 
 
-async def _version(engine: Engine, definition: str, body: OnVersion) -> int | None:
-    if body.version == "latest":
-        return (await engine.definitions.get(definition)).version
-    return body.version
-
-
 @routes("POST", "/v1/executions/{id}/redrive", {200: Execution})
 async def redrive_execution(
     engine: Engine, id: str, query: Waiting, body: OnVersion
 ) -> web.Response:
     """Run again only what failed or was unfinished. 409 says why it cannot be."""
-    version = await _version(engine, (await engine.executions.identity(id)).definition, body)
-    execution = await engine.redriving.redrive(id, version)
+    execution = await engine.redriving.redrive(id, body.version)
     if query.wait:
         execution = await engine.executions.get(id, query.wait)
     return reply(whole(engine, execution))
@@ -60,8 +53,7 @@ async def rerun_execution(
     engine: Engine, caller: Caller, id: str, query: Waiting, body: Rerun
 ) -> web.Response:
     """Start a new execution with the same input, from the start or from a chosen state."""
-    version = await _version(engine, (await engine.executions.identity(id)).definition, body)
-    start = await engine.redriving.rerun(id, body.state, version)
+    start = await engine.redriving.rerun(id, body.state, body.version)
     start.identity["by"] = caller.name
     execution, _ = await engine.executions.start(start)
     if query.wait:
@@ -72,7 +64,8 @@ async def rerun_execution(
 @routes("POST", "/v1/redrives", {200: Redriven})
 async def redrive_many(engine: Engine, body: Many) -> web.Response:
     """Redrive one page of the executions that match. Repeat with `next_cursor` for the rest."""
-    version = await _version(engine, body.definition, body)
+    if body.version == "latest":
+        await engine.definitions.get(body.definition)
     found, cursor = await page_of_executions(
         engine.database,
         definition=body.definition,
@@ -86,7 +79,7 @@ async def redrive_many(engine: Engine, body: Many) -> web.Response:
         id, ending = execution.identity.id, execution.ending
         if ending and body.error in (None, ending.error):
             try:
-                await engine.redriving.redrive(id, version)
+                await engine.redriving.redrive(id, body.version)
                 redriven.append(id)
             except Conflict as refusal:
                 refused[id] = str(refusal)
