@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from statemachine.extras import missing
 from statemachine.language.data import Json
 from statemachine.language.errors import StateError
+from statemachine.posix import open_at_once
 from statemachine.tasks.batches import Batched
 from statemachine.tasks.threads import in_thread
 
@@ -27,6 +29,7 @@ T = TypeVar("T")
 S3 = "s3://"
 _URI = re.compile(r"[A-Za-z][\w+.-]*://")
 _FILE_URL = re.compile(r"file://(?:localhost)?(/(?!.*%00).*)", re.IGNORECASE)
+_ANY_DEPTHS = re.compile(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))")
 _MOST_CALLS = 16
 
 
@@ -112,8 +115,7 @@ class Files:
                 try:
                     from statemachine.tasks.aws.clients import Clients
                 except ImportError:
-                    cause = "S3 needs botocore; run pip install 'statemachine[aws]'"
-                    raise StateError("States.Runtime", cause) from None
+                    raise StateError("States.Runtime", f"S3 needs {missing('aws')}") from None
                 self._clients = Clients()
             return self._clients
 
@@ -131,7 +133,7 @@ class Files:
             with suppress(OSError):  # one that cannot be opened is left to the system
                 for stamp in self._matches(name, trusted=True):
                     path = os.path.join(self._root, stamp.path)
-                    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                    descriptor = open_at_once(path)
                     try:
                         os.fsync(descriptor)
                     finally:
@@ -147,7 +149,8 @@ class Files:
         if not trusted:
             self._confine(name)
         if "*" in name and not os.path.lexists(os.path.join(self._root, name)):
-            pattern = glob.escape(name).replace("[*]", "*")
+            # `**/**` means what `**` does, but each one more multiplies the work.
+            pattern = _pattern(_ANY_DEPTHS.sub("", name))
             for match in glob.iglob(pattern, root_dir=self._root, recursive=True):
                 if not trusted:
                     self._confine(match)
@@ -178,6 +181,11 @@ class Files:
             raise StateError("Files.Refused", cause)
 
 
+def _pattern(name: str) -> str:
+    """Only `*` is special."""
+    return glob.escape(name).replace("[*]", "*")
+
+
 def _look_at(
     names: list[tuple[str, bool]], look: Callable[[str, bool], Stamp | None]
 ) -> dict[str, Stamp] | Exception:
@@ -188,6 +196,9 @@ def _look_at(
                 found[name] = stamp
         except OSError as error:
             return StateError("Files.Unreadable", f"cannot look at {name!r}: {error.strerror}")
+        except RecursionError:  # must not fail the others in the batch
+            cause = f"{name[:100]!r} has too many parts; use a shorter path"
+            return StateError("Files.Refused", cause)
         except StateError as error:
             return error
     return found
@@ -207,7 +218,7 @@ def _look_in_s3(client: Any, bucket: str, key: str) -> Stamp | None:
         modified = found["LastModified"].timestamp()
         return Stamp(f"{S3}{bucket}/{name}", modified, found[size], f"{modified}:{found['ETag']}")
 
-    pattern = glob.escape(key).replace("[*]", "*")
+    pattern = _pattern(key)
     if "*" not in key:
         if key and not key.endswith("/"):
             try:
