@@ -6,7 +6,7 @@ from statemachine.language.data import Json, dumps
 from statemachine.language.errors import StateError
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.fields import Fields
-from statemachine.tasks.shell import CONTEXT_VARIABLES, Capture
+from statemachine.tasks.shell import Capture
 
 FIELDS = ("Image", "Command", "Args", "Env", "WorkingDir", "Cpu", "Memory")
 LABEL = "app.kubernetes.io/managed-by"
@@ -18,30 +18,14 @@ _LEAST_MEMORY = 6 << 20  # Docker's
 class Program:
     def __init__(self, fields: Fields, attempt: Attempt) -> None:
         self.image = fields.need("Image", "python:3.12")
-        self.command = _words(fields, "Command")
-        self.args = _words(fields, "Args")
+        self.command = fields.words("Command")
+        self.args = fields.words("Args")
         self.directory = fields.get("WorkingDir", str)
         self.millicores = _millicores(fields)
         self.memory = _memory(fields)
+        self.env = fields.environment(attempt)
         details = attempt.details()
-        self.env = {
-            name: details[key] for key, name in CONTEXT_VARIABLES.items() if details.get(key)
-        }
-        self.env["STATEMACHINE_IDEMPOTENCY_KEY"] = attempt.key
-        for name, value in (fields.get("Env", dict) or {}).items():
-            if not name or "=" in name or "\0" in name:
-                raise fields.invalid(f"Env: {name!r} cannot name a variable; use no = or NUL")
-            self.env[name] = fields.word(value, f"Env.{name}")
         self.origin = {f"statemachine/{key}": details[key] for key in ("execution_id", "state")}
-
-
-def _words(fields: Fields, name: str) -> list[str]:
-    words = fields.get(name, list) or []
-    for index, word in enumerate(words):
-        if type(word) not in (str, int, float):
-            got = dumps(word)[:80]
-            raise fields.invalid(f"{name}[{index}] must be a string or a number, got {got}")
-    return [fields.word(word, f"{name}[{index}]") for index, word in enumerate(words)]
 
 
 def _millicores(fields: Fields) -> int | None:
