@@ -21,7 +21,7 @@ from tests.support.world import TOKEN, World
 
 UNRUN = {
     "it names another host or server": r"\w://(?!/|127\.0\.0\.1:8765)",
-    "it starts a server or a worker": r"^statemachine (serve|worker)\b",
+    "it starts a server or a worker": r"^(\w+=\S* )*statemachine (serve|worker)\b",
     "it installs or tests": r"^\S*\b(make|git|pipx?|uv|npm|pytest|python3? -m)\b|Requirements:",
     "it needs another program": r"^(aws|docker|podman|psql)\b|\b(dbt|fish|spark-words)\b",
     "the page leaves its files out": r"^\$ statemachine (validate job|replay order\.)",
