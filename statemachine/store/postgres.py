@@ -175,11 +175,7 @@ class PostgreSQL:
 
     @classmethod
     async def connect(cls, url: str, lease: float) -> Self:
-        try:
-            return cls(await Pool.open(url, lease), lease)
-        except (*FAILURES, ValueError) as error:
-            cause = str(error) or "it did not answer"
-            raise StoreError(f"cannot connect to PostgreSQL: {cause}; check --database") from error
+        return cls(await Pool.open(url, lease), lease)
 
     async def query(self, sql: str, *arguments: object) -> Sequence[Row]:
         pool = self._pool

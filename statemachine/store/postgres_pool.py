@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import asyncpg
 
+from statemachine.postgres_url import for_asyncpg
 from statemachine.store.postgres_faults import connecting
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,7 @@ class Pool:
 
     @classmethod
     async def open(cls, url: str, lease: float) -> Self:
+        url = for_asyncpg(url)
         with connecting(url):
             async with lone_connection(url) as first:
                 pid, has_lz4 = await first.fetchrow(_ABOUT)

@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncpg
 
+from statemachine.postgres_url import for_asyncpg
 from statemachine.store.database import StoreError
 from statemachine.store.postgres_faults import connecting
 from statemachine.store.postgres_pool import CONNECT, FAILURES
@@ -14,7 +15,9 @@ from statemachine.store.postgres_pool import CONNECT, FAILURES
 @asynccontextmanager
 async def session(url: str, **options: Any) -> AsyncIterator[Any]:
     with connecting(url):
-        connection = await asyncpg.connect(url, timeout=CONNECT, statement_cache_size=0)
+        connection = await asyncpg.connect(
+            for_asyncpg(url), timeout=CONNECT, statement_cache_size=0
+        )
     try:
         async with connection.transaction(**options):
             yield connection

@@ -148,3 +148,12 @@ async def test_a_second_connection_is_opened_only_for_a_caller_who_has_waited(st
 
     monkeypatch.setattr("statemachine.store.postgres_pool.PATIENCE", 0)
     assert len(set(await asyncio.gather(backend(0.2), backend(0)))) == 2
+
+
+async def test_a_url_that_was_written_for_psql_connects(postgres):
+    url = postgres.new_schema() + "&connect_timeout=10&keepalives=1&gssencmode=disable"
+
+    store = await open_database(url, None)
+
+    assert await parts(store) == []
+    await store.close()
