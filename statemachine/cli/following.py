@@ -51,8 +51,8 @@ def show_live(client: Client, id: str, after: int, timeout: float | None) -> Non
 
     async def show() -> None:
         progress, began = Progress(states=True), monotonic()
-        while events.is_alive() or logs.is_alive():
-            await asyncio.sleep(_REDRAW_SECONDS)
+        while reading := [feed for feed in (events, logs) if feed.is_alive()]:
+            await asyncio.to_thread(reading[0].join, _REDRAW_SECONDS)
             await progress.catch_up(source, id)
             late = timeout is not None and monotonic() - began > timeout
             if late and client.execution(id).status == "RUNNING":

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # A poll is never hung up on, as a task may be on its way. So polls are short, for a quick drain.
 _POLL_SECONDS = 2
+_MOST_POLLS = 64  # at once, for one activity
 _LOG_SECONDS = 0.25
 _MOST_UNSENT = 1 << 20  # characters of one task's log
 _LAST_WORDS_SECONDS = 10
@@ -108,6 +109,8 @@ class _Worker:
         self._waiting: list[_Task] = []
         self._running: set[_Task] = set()
         self._room = asyncio.Event()
+        self._extra_polls = 0
+        self._name = f"{socket.gethostname()[:70]}:{os.getpid()}"
 
     async def run(self) -> None:
         self._runner.warm()
@@ -137,33 +140,45 @@ class _Worker:
             logger.error("could not report on %d tasks; they wait for their timeouts", unreported)
 
     async def _take(self, activity: str, resource: str) -> None:
+        """A take costs a commit, so while tasks keep coming, ever more are asked for at once."""
+        wanted = 1
         try:
             while not self._stop.is_set():
-                if len(self._held) >= self._options.concurrency:
+                room = self._options.concurrency - len(self._held)
+                if room <= 0:
                     self._room.clear()
                     await self._room.wait()
-                elif offer := await self._poll(activity):
-                    task = _Task(resource, offer)
-                    task.outcome.add_done_callback(self._fill)
-                    self._held[task] = asyncio.create_task(self._attend(task))
-                    self._waiting.append(task)
-                    self._fill()
+                    continue
+                extra = max(0, min(wanted, room - self._extra_polls) - 1)
+                wait = 0 if extra else _POLL_SECONDS
+                self._extra_polls += extra
+                polls = [self._poll(activity, resource, wait) for _ in range(1 + extra)]
+                got = await asyncio.gather(*polls)
+                self._extra_polls -= extra
+                wanted = min(2 * wanted, _MOST_POLLS) if all(got) else 1
         except ClientError as refused:
             message = f"cannot take {activity} tasks from {self._options.url}: {refused}"
             raise click.ClickException(message) from None
         finally:
             self._stop.set()
 
-    async def _poll(self, activity: str) -> ActivityTask | None:
-        name = f"{socket.gethostname()[:70]}:{os.getpid()}"
+    async def _poll(self, activity: str, resource: str, wait: float) -> bool:
+        """Whether it got a task."""
         try:
-            return await self._client.take(activity, worker=name, wait=_POLL_SECONDS)
+            offer = await self._client.take(activity, worker=self._name, wait=wait)
         except Refused as refused:
             if refused.status < 500:
                 raise
             logger.warning("cannot take %s tasks: %s; trying again", activity, refused)
             await asyncio.sleep(_POLL_SECONDS)
-            return None
+            return False
+        if offer:
+            task = _Task(resource, offer)
+            task.outcome.add_done_callback(self._fill)
+            self._held[task] = asyncio.create_task(self._attend(task))
+            self._waiting.append(task)
+            self._fill()
+        return offer is not None
 
     async def _tell(self, task: _Task, verb: str, body: Json) -> None:
         """Tries while the server is away. At worst that puts a piece of log there twice."""
@@ -214,8 +229,10 @@ class _Worker:
         due = monotonic() + every
         while not task.outcome.done():
             with suppress(TimeoutError):
-                await asyncio.wait_for(task.news.wait(), due - monotonic())
-                await asyncio.wait([task.outcome], timeout=min(_LOG_SECONDS, due - monotonic()))
+                async with asyncio.timeout(due - monotonic()):
+                    await task.news.wait()
+                    if not task.outcome.done():
+                        await asyncio.wait([task.outcome], timeout=_LOG_SECONDS)
             task.news.clear()
             if monotonic() >= due:
                 due = monotonic() + every
