@@ -13,8 +13,8 @@ from time import monotonic
 from typing import BinaryIO
 
 from statemachine.engine.node import Node
+from statemachine.posix import try_lock
 from statemachine.store.database import Database, StoreError, Transaction
-from statemachine.store.locks import try_lock
 from statemachine.store.shared import Shared
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Lists and counts of executions. Every filter is a range of an index, so none has to scan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from statemachine.engine.clock import ID, id_floor
 from statemachine.engine.records import IDENTITY, STATUSES, Execution, read_ending
@@ -99,7 +99,7 @@ async def started_through(
 
 
 async def count_by_status(
-    reader: Reader, definitions: Sequence[str] | None, since: float, most: int
+    reader: Reader, definitions: Collection[str] | None, since: float, most: int
 ) -> dict[str, int]:
     """All that run, and those that started since then and have ended. Each stops at `most`."""
     counts = dict.fromkeys(STATUSES, 0)
