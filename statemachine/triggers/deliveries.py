@@ -10,7 +10,6 @@ from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from statemachine.language.data import Json, parse
-from statemachine.triggers.senders import as_sent
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
@@ -70,7 +69,7 @@ class Delivery:
             return {}
         if media.endswith(("/json", "+json")):
             try:
-                return parse(body if charset == "utf-8" else _text(body, charset))
+                return parse(body if charset == "utf-8" else text_of(body, charset))
             except ValueError as error:
                 raise ValueError(f"the body is not valid JSON: {error}") from None
         if media == MULTIPART:
@@ -79,7 +78,7 @@ class Delivery:
         if body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"["):
             with suppress(ValueError):
                 return parse(body)
-        text = _text(body, charset)
+        text = text_of(body, charset)
         if media != FORM:
             return text
         if text.count("&") >= MAX_FIELDS:
@@ -88,6 +87,10 @@ class Delivery:
             return _fields(parse_qsl(text, True, encoding=charset, errors="strict"))
         except UnicodeError:
             raise _not_text(charset) from None
+
+
+def as_sent(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def printable(text: str) -> str:
@@ -108,7 +111,8 @@ def _media(header: str) -> tuple[str, str]:
     return message.get_content_type(), message.get_content_charset() or "utf-8"
 
 
-def _text(data: bytes, charset: str) -> str:
+def text_of(data: bytes, charset: str) -> str:
+    """Raises ValueError with the cause and the fix."""
     try:
         text = data.decode(charset)
         text.encode()  # some codecs let half a surrogate pair through
@@ -120,7 +124,7 @@ def _text(data: bytes, charset: str) -> str:
 def _not_text(charset: str) -> ValueError:
     return ValueError(
         f"the body is not {charset[:40]} text; name its charset in Content-Type, "
-        "or send a file as multipart/form-data"
+        "or send a webhook's file as multipart/form-data"
     )
 
 
@@ -145,7 +149,7 @@ def _parts(header: str, body: bytes) -> Iterable[tuple[str, Json]]:
         if not isinstance(data, bytes):  # an attached email, which the parser has taken apart
             data = part.as_bytes().partition(b"\r\n\r\n")[2]
         if (filename := part.get_filename()) is None:
-            yield name, _text(data, part.get_content_charset() or "utf-8")
+            yield name, text_of(data, part.get_content_charset() or "utf-8")
         else:
             file = {"filename": printable(filename), "type": printable(part.get_content_type())}
             yield name, file | {"base64": base64.b64encode(data).decode()}

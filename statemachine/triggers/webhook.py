@@ -7,27 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from statemachine.engine.refusals import BadRequest, Forbidden, Unauthorized, Unavailable
-from statemachine.language.data import Json, parse
+from statemachine.engine.refusals import BadRequest, Busy, Forbidden, Unauthorized, Unavailable
+from statemachine.language.data import Json
 from statemachine.language.errors import StateError
-from statemachine.triggers import senders
-from statemachine.triggers.deliveries import Delivery, printable
+from statemachine.triggers.deliveries import Delivery, as_sent, printable
 from statemachine.triggers.firings import NOT_KEPT, Outcome, Verdict
 from statemachine.triggers.kinds import Kind, Trigger
 from statemachine.triggers.path import Details
-from statemachine.triggers.senders import BadSignature, as_sent
+from statemachine.triggers.senders import SENDERS, BadSignature, Sender
 
 MAX_REFUSALS = 8  # being recorded at once; a flood's others are only refused
-
-# The fields of a signed body that identify it.
-_SIGNED_IDS = {"stripe": ("id",), "slack": ("event_id", "trigger_id")}
 
 
 @dataclass(frozen=True, slots=True)
 class Handshake:
     """The sender is only checking the URL, and wants this answer."""
 
-    answer: Json
+    answer: Json  # None for an empty one
 
 
 class Webhooks(Kind):
@@ -40,31 +36,31 @@ class Webhooks(Kind):
 
     async def receive(self, trigger: Trigger, delivery: Delivery) -> Verdict | Handshake:
         """Returns once the delivery is on disk. Raises a Refusal for a bad sender or body."""
-        triggers, verify = self._triggers, trigger.spec.Verify
+        triggers, sender = self._triggers, SENDERS[trigger.spec.Verify]
+        if sender.is_probe(delivery):
+            return Handshake(None)
         headers, query = self._masked([delivery.shown_headers(), delivery.shown_query()])
         details: Details = {"Headers": headers, "Query": query}
         signed = await self._admit(trigger, delivery, details)
         try:
             if delivery.is_quick:
-                payload = _payload(verify, delivery)
+                payload = sender.payload(delivery)
             else:
-                payload = await asyncio.to_thread(_payload, verify, delivery)
+                payload = await asyncio.to_thread(sender.payload, delivery)
         except (ValueError, RecursionError) as error:
             await triggers.record(
                 trigger, "invalid_input", input=NOT_KEPT, details=details, reason=str(error)
             )
             raise BadRequest(str(error)) from None
-        if verify == "slack" and isinstance(payload, dict):
-            if payload.get("type") == "url_verification":
-                return Handshake({"challenge": payload.get("challenge")})
-            if "ssl_check" in payload:
-                return Handshake({})
+        if answer := sender.challenge(payload):
+            return Handshake(answer)
 
-        key = _delivery_id(verify, delivery, payload, signed)
+        key = _delivery_id(sender, delivery, payload, signed)
         matches, own_key = trigger.compiled.matches, trigger.compiled.key
         outcome: Outcome | None = None
-        reason = None
-        if matches and not matches({"headers": headers, "query": query, "body": payload}):
+        if reason := sender.notice(delivery, payload):
+            outcome = "filtered"
+        elif matches and not matches({"headers": headers, "query": query, "body": payload}):
             outcome, reason = "filtered", "it does not match the trigger's Filter"
         elif own_key:
             try:
@@ -73,14 +69,23 @@ class Webhooks(Kind):
                 outcome, reason = "invalid_input", error.cause
         if key is not None:
             details["DeliveryId"] = key
+        about: dict[str, Json] = {"key": key, "input": payload, "details": details}
         if outcome:
-            return await triggers.record(
-                trigger, outcome, key=key, input=payload, details=details, reason=reason
-            )
-        traceparent = delivery.headers.get("traceparent")
-        return await triggers.fire(
-            trigger, key=key, input=payload, details=details, traceparent=traceparent
-        )
+            return await triggers.record(trigger, outcome, reason=reason, **about)
+        try:
+            traceparent = delivery.headers.get("traceparent")
+            return await triggers.fire(trigger, traceparent=traceparent, **about)
+        except Busy:
+            if not sender.retries:
+                reason = "the server was full, and this sender does not try again; resend it"
+                await triggers.record(trigger, "missed", reason=reason, **about)
+            raise
+
+    def patience(self, trigger: Trigger) -> float:
+        """How long an answer waits for the output: unless it is set, no longer than the sender."""
+        spec = trigger.spec
+        usual = "WaitSeconds" not in spec.model_fields_set and SENDERS[spec.Verify].patience
+        return float(usual or spec.WaitSeconds)
 
     def _masked(self, data: Json) -> Json:
         """A sender may put its secret under any name."""
@@ -100,8 +105,7 @@ class Webhooks(Kind):
             if not (secret := engine.vault.secret(trigger.spec.Secret)):
                 raise Unavailable(f"the secret {trigger.spec.Secret!r} is not set; set it first")
             if verify != "url":
-                check = senders.CHECKS[verify]
-                return check(delivery.headers, delivery.body, secret, engine.clock.now())
+                return SENDERS[verify].check(delivery, secret, engine.clock.now())
             if not hmac.compare_digest(as_sent(delivery.url_secret or ""), secret.encode()):
                 raise Unauthorized("the URL does not end in the trigger's secret; add /SECRET")
             return None
@@ -117,11 +121,11 @@ class Webhooks(Kind):
     ) -> None:
         if self._refusals >= MAX_REFUSALS:
             return
-        payload = NOT_KEPT
+        sender, payload = SENDERS[trigger.spec.Verify], NOT_KEPT
         if delivery.is_quick:
             with suppress(ValueError):
-                payload = self._masked(_payload(trigger.spec.Verify, delivery))
-        key = _delivery_id(trigger.spec.Verify, delivery, payload, None)
+                payload = self._masked(sender.payload(delivery))
+        key = _delivery_id(sender, delivery, payload, None)
         self._refusals += 1
         try:
             await self._triggers.record(
@@ -131,36 +135,10 @@ class Webhooks(Kind):
             self._refusals -= 1
 
 
-def _payload(verify: str, delivery: Delivery) -> Json:
-    payload = delivery.payload()
-    if verify in ("github", "slack") and delivery.is_form:
-        match payload:
-            case {"payload": str(wrapped)}:  # how both put JSON in a form
-                payload = parse(wrapped)
-    if verify == "slack" and isinstance(payload, dict):
-        payload.pop("token", None)  # the app's older credential, which every request repeats
-    return payload
-
-
 def _delivery_id(
-    verify: str, delivery: Delivery, payload: Json, signed: bytes | None
+    sender: Sender, delivery: Delivery, payload: Json, signed: bytes | None
 ) -> str | None:
-    """Where the signature covers an id, no header that a replay could change is heeded."""
-    headers = delivery.headers
-    found: Json
-    if verify in _SIGNED_IDS:
-        fields = payload if isinstance(payload, dict) else {}
-        found = next((fields[name] for name in _SIGNED_IDS[verify] if name in fields), None)
-    elif verify == "standard":
-        found = headers.get(senders.standard_prefix(headers) + "id")
-    elif verify == "github":
-        found = headers.get("X-GitHub-Delivery") or headers.get("Idempotency-Key")
-    else:
-        found = (
-            headers.get("Idempotency-Key")
-            or headers.get("X-GitHub-Delivery")
-            or headers.get("webhook-id")
-        )
+    found = sender.id(delivery, payload)
     if found and isinstance(found, str):
         return printable(found)
     return None if signed is None else hashlib.sha256(signed).hexdigest()

@@ -38,6 +38,27 @@ async def test_binary_form(local, kind, body, expected):
     assert (status, found) == (202, event("paid", id="1", subject="café", tenant="x") | expected)
 
 
+async def test_a_header_may_be_quoted(local):
+    headers = BINARY | {"ce-subject": r'"a \"caf%c3%a9\""', "ce-note": "<b>"}
+    await local.request("POST", "/v1/events", headers=headers)
+    [found] = await stored(local)
+    assert (found["subject"], found["note"]) == ('a "café"', "<b>")
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "cause"),
+    [
+        ("application/cloudevents+avro", 415, "send application/cloudevents+json"),
+        ("text/plain; charset=utf-7", 400, "the body is not utf-7 text"),
+    ],
+)
+async def test_a_body_that_cannot_be_read_is_refused(local, kind, status, cause):
+    headers = BINARY | {"Content-Type": kind}
+    answer = await local.request("POST", "/v1/events", b"+2AA-", headers=headers)
+    assert answer[0] == status
+    assert cause in answer[1]["detail"]
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

@@ -7,8 +7,10 @@ from urllib.parse import urlencode
 
 import aiohttp
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from standardwebhooks import Webhook
 
+from tests.support.states import machine, task
 from tests.support.triggers import output, send, triggered, verdicts
 from tests.support.world import TOKEN, World
 
@@ -205,6 +207,64 @@ async def test_slack_checks_the_url_and_sends_commands(local):
     assert await send(local, HOOK, command, FORM | slack(command, now)) == (200, "")
     [run] = await local.every("/v1/executions")
     assert (await output(local, run["id"]))["input"] == {"command": "/ship", "trigger_id": "1.2"}
+
+
+async def test_slacks_check_of_the_certificate_needs_no_signature(local):
+    await deploy(local, SECRET, Verify="slack")
+    assert await send(local, HOOK, "ssl_check=1&token=t", FORM) == (200, "")
+    assert (await send(local, HOOK, "text=ssl_check=1&ssl_check=10", FORM))[0] == 401
+    assert await verdicts(local) == ["bad_signature"]
+
+
+@pytest.mark.parametrize(
+    ("sign", "body", "reason"),
+    [
+        (github, '{"zen": "Keep it simple."}', "test of the connection"),
+        (stripe, '{"type": "v2.core.event_destination.ping"}', "test of the connection"),
+        (slack, '{"type": "app_rate_limited"}', "Slack is dropping events"),
+    ],
+)
+async def test_what_is_only_about_the_subscription_starts_nothing(local, sign, body, reason):
+    await deploy(local, SECRET, Verify=sign.__name__)
+    headers = JSON | {"X-GitHub-Event": "ping"} | sign(body, local.clock.now())
+    assert await send(local, HOOK, body, headers) == (202, {"id": None, "verdict": "filtered"})
+    [firing] = await local.every("/v1/firings")
+    assert reason in firing["reason"]
+
+
+async def test_a_public_key_takes_its_signature_and_no_hmac(local):
+    private, now = Ed25519PrivateKey.generate(), local.clock.now()
+    public = base64.b64encode(private.public_key().public_bytes_raw()).decode()
+    await deploy(local, "whpk_" + public, Verify="standard")
+    signature = base64.b64encode(private.sign(f"msg_1.{now:.0f}.[1]".encode())).decode()
+    signed = standard("[1]", now) | {"webhook-signature": f"v1,AAAA v1a,?? v1a,{signature}"}
+
+    status, answer = await send(local, HOOK, "[1]", standard("[1]", now, public))
+    assert (status, answer["detail"].partition(";")[0]) == (401, "no v1a signature matches")
+    assert (await send(local, HOOK, "[2]", signed))[0] == 401
+    assert (await send(local, HOOK, "[1]", signed))[1]["verdict"] == "started"
+
+
+async def test_a_full_server_keeps_what_github_will_not_send_again(local):
+    await local.crash_and_restart(max_active=0)
+    await deploy(local, SECRET, Verify="github")
+    assert (await send(local, HOOK, "[1]", github("[1]", 0)))[0] == 429
+    await local.crash_and_restart(max_active=10)
+
+    [missed] = await local.every("/v1/firings", verdict="missed")
+    id = (await local.post(f"/v1/definitions/shop/firings/{missed['id']}/resend"))["execution"]
+    assert (await output(local, id))["input"] == [1]
+    _, redelivered = await send(local, HOOK, "[1]", github("[1]", 0))
+    assert redelivered == {"id": id, "verdict": "duplicate"}
+
+
+async def test_slack_is_answered_before_it_gives_up_on_a_slow_output(local):
+    await local.engine.vault.set("secret", "shared", SECRET)
+    hook = {"Type": "Webhook", "Verify": "slack", "Secret": "shared", "Respond": "output"}
+    await local.deploy(machine(Hold=task("activity:held")) | {"Triggers": {"hook": hook}}, "shop")
+    headers = FORM | slack("command=%2Fship", local.clock.now())
+    async with asyncio.timeout(15):  # half of the usual WaitSeconds
+        assert await send(local, HOOK, "command=%2Fship", headers) == (200, "")
 
 
 async def test_a_secret_url_and_other_credentials_are_not_stored(local):

@@ -1,17 +1,21 @@
 """Events, in the three forms that CloudEvents' HTTP binding gives them."""
 
 import base64
+import email.utils
 from urllib.parse import unquote
 
 from aiohttp import web
 from pydantic import Field
 
-from statemachine.api.routing import Routes, json, page, reply
+from statemachine.api.bodies import json
+from statemachine.api.problems import problem
+from statemachine.api.routing import Routes, page, reply
 from statemachine.api.shapes import Data, NumberPaging, Page, Reply, Time
 from statemachine.engine.engine import Engine
 from statemachine.engine.refusals import BadRequest
 from statemachine.language.data import Json, parse
 from statemachine.language.timestamps import format_timestamp
+from statemachine.triggers.deliveries import text_of
 
 routes = Routes()
 
@@ -35,7 +39,10 @@ class StoredEvent(Reply):
 async def publish_events(engine: Engine, request: web.Request, body: bytes) -> web.Response:
     """Publish a CloudEvent or an array of them as JSON, or one with `ce-` headers and its data."""
     headers = {name.lower(): text for name, text in request.headers.items()}
-    structured = request.content_type.startswith("application/cloudevents")
+    kind = request.content_type
+    structured = kind.startswith("application/cloudevents")
+    if structured and "+" in kind and not kind.endswith("+json"):
+        return problem(415, f"{kind[:100]} is not read; send application/cloudevents+json")
     if not structured and any(name.startswith("ce-") for name in headers):
         documents = [_binary(request, headers, body)]
     else:
@@ -64,7 +71,9 @@ def _binary(request: web.Request, headers: dict[str, str], body: bytes) -> dict[
     for name, text in headers.items():
         if name.startswith("ce-"):
             try:
-                event[name[3:]] = unquote(text.encode(), errors="strict")
+                # In a header, a value may be put in double quotes as well as percent-encoded.
+                plain = email.utils.unquote(text) if text.startswith('"') else text
+                event[name[3:]] = unquote(plain.encode(), errors="strict")
             except UnicodeError:
                 raise BadRequest(f"the header {name} is not UTF-8; percent-encode it") from None
     kind = request.content_type
@@ -81,10 +90,8 @@ def _binary(request: web.Request, headers: dict[str, str], body: bytes) -> dict[
     except ValueError:
         pass
     if kind.startswith("text/") or kind.endswith(("/xml", "+xml", "-urlencoded")):
-        charset = request.charset or "utf-8"
         try:
-            return event | {"data": body.decode(charset)}
-        except (UnicodeError, LookupError):
-            cause = f"the body is not {charset[:40]!r} text; name its charset in Content-Type"
-            raise BadRequest(cause) from None
+            return event | {"data": text_of(body, request.charset or "utf-8")}
+        except ValueError as error:
+            raise BadRequest(str(error)) from None
     return event | {"data_base64": base64.b64encode(body).decode()}

@@ -9,7 +9,7 @@ from statemachine.engine.refusals import NotFound
 from statemachine.triggers.deliveries import Delivery
 from statemachine.triggers.firings import Outcome
 from statemachine.triggers.service import Triggers
-from statemachine.triggers.webhook import Handshake
+from statemachine.triggers.webhook import Handshake, Webhooks
 
 routes = Routes()
 
@@ -53,14 +53,15 @@ async def _deliver(
         raise NotFound(f"{trigger.id} is a {trigger.type} trigger, not a Webhook", "trigger")
     token = bearer(request.headers.get("Authorization", ""))
     delivery = Delivery(request.headers, request.query, body, token, secret)
-    result = await triggers.kind("Webhook").receive(trigger, delivery)
+    webhooks: Webhooks = triggers.kind("Webhook")
+    result = await webhooks.receive(trigger, delivery)
     if isinstance(result, Handshake):
-        return reply(result.answer)
+        return reply(result.answer) if result.answer else web.Response()
     if result.verdict == "invalid_input":
-        return problem(422, result.reason)
+        return problem(422, str(result.reason))
     id, spec = result.execution, trigger.spec
     if id and spec.Respond == "output":
-        execution = await triggers.engine.executions.get(id, spec.WaitSeconds)
+        execution = await triggers.engine.executions.get(id, webhooks.patience(trigger))
         if ending := execution.ending:
             # The cause can quote the inside of a task, which is not the sender's to read.
             said = f"the execution {id} ended as {ending.status}; its history has the cause"
