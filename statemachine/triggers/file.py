@@ -5,16 +5,17 @@ Every node scans. A version is a claim, so only one of them starts its execution
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any
 
 from statemachine.engine.refusals import Busy, NotFound, Unavailable
 from statemachine.engine.writer import Rows
+from statemachine.extras import missing
 from statemachine.language.data import Json
 from statemachine.language.timestamps import format_timestamp
-from statemachine.store.database import Change, StoreError, Transaction
+from statemachine.store.database import Change, Row, StoreError, Transaction
 from statemachine.store.tables import TEXT
 from statemachine.tasks.threads import in_thread
 from statemachine.triggers.deliveries import printable
@@ -73,7 +74,7 @@ class Files(Kind):
         try:
             from statemachine.tasks.aws.clients import Clients
         except ImportError:
-            raise OSError("S3 needs botocore; run pip install 'statemachine[aws]'") from None
+            raise OSError(f"S3 needs {missing('aws')}") from None
         return Clients()
 
 
@@ -85,13 +86,15 @@ class Watcher:
         self.waiting: dict[str, tuple[Found, float]] = {}  # by digest, with when it will be settled
         self._triggers, self._engine = triggers, triggers.engine
         self._place = place
-        self._seen: dict[str, str] | None = None  # a copy of the stored versions, by digest
+        self._seen: dict[str, str] = {}  # a copy of the stored versions, by digest
+        self._hinted: set[str] = set()  # paths
         self._wake = asyncio.Event()
         local = isinstance(place, Folder)
-        self._hints = Hints(place, self._wake.set) if isinstance(place, Folder) else None
+        self._hints = Hints(place, self._hint) if isinstance(place, Folder) else None
         self._settle: float = trigger.spec.SettleSeconds if local else 0
         self._every = trigger.spec.ScanSeconds or (FOLDER_SECONDS if local else BUCKET_SECONDS)
-        self._rest = 0.0
+        self._next_scan = 0.0
+        self._rested = 0.0  # monotonic; a large folder is scanned for only a part of the time
         self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
@@ -100,67 +103,90 @@ class Watcher:
         if self._hints:
             await self._hints.close()
 
+    def _hint(self, paths: list[str]) -> None:
+        self._hinted.update(paths)
+        self._wake.set()
+
     async def _run(self) -> None:
-        clock = self._engine.clock
         while True:
             self._wake.clear()
-            due = clock.now() + self._every
             try:
                 await self._round()
-                due = min([due, *(settled for _, settled in self.waiting.values())])
+                due = min([self._next_scan, *(settled for _, settled in self.waiting.values())])
             except Exception as error:
                 self._report(error)
-            # However many hints come, a large folder is scanned for only a part of the time.
-            await asyncio.sleep(self._rest)
-            alarm = clock.call_at(due, self._wake.set)
+                due = self._next_scan
+            alarm = self._engine.clock.call_at(due, self._wake.set)
             try:
                 await self._wake.wait()
             finally:
                 alarm.cancel()
 
     async def _round(self) -> None:
-        clock = self._engine.clock
-        if self._seen is None:
-            sql = "SELECT digest, version FROM seen_files WHERE watcher = $1"
-            rows = await self._engine.database.query(sql, self.trigger.id)
-            self._seen = {row[0]: row[1] for row in rows}
-        seen, errors = self._seen, list[Exception]()
-
-        def compare() -> tuple[dict[str, Found], set[str]]:
-            present = {each.digest: each for each in self._place.scan(errors.append)}
-            new = {key: each for key, each in present.items() if seen.get(key) != each.version}
-            return new, seen.keys() - present.keys()
-
-        began, timer = clock.now(), monotonic()
-        new, gone = await in_thread(compare)
-        self._rest = min(2 * (monotonic() - timer), self._every)
-        # A file's stillness counts from the end of one scan to the start of a later one.
+        """Scan if it is time to. Between scans, look only at the files that need it."""
+        clock, place = self._engine.clock, self._place
+        hinted, self._hinted = self._hinted, set()
+        began = clock.now()
+        between = self.scanned is not None and self.scanned <= began < self._next_scan
+        if between and isinstance(place, Folder):
+            hinted.update(each.path for each, settled in self.waiting.values() if settled <= began)
+            found = await in_thread(lambda: list(place.look(hinted)))
+            new = {key: each for key, (each, _) in self.waiting.items() if each.path not in hinted}
+            new |= self._unseen(found)
+        else:
+            self._next_scan = began + self._every
+            new = await self._scan()
+        # A file's stillness counts from the end of one look to the start of a later one.
         before, settled = self.waiting, clock.now() + self._settle if self._settle else began
         self.waiting = {
             key: before[key] if key in before and before[key][0] == each else (each, settled)
             for key, each in new.items()
         }
         self.scanned = began
-        self._report(errors[0] if errors else None)
-        if not errors:
-            if self._hints:
-                self._hints.listen()
-            await self._forget(gone, seen)
         ready = [each for each, settled in self.waiting.values() if settled <= began]
         ready.sort(key=lambda each: (each.modified, each.path))
         for start in range(0, len(ready), BATCH):
-            await self._fire_all(ready[start : start + BATCH], seen)
+            await self._fire_all(ready[start : start + BATCH])
 
-    async def _forget(self, gone: set[str], seen: dict[str, str]) -> None:
-        async def drop(transaction: Transaction) -> None:
-            transaction.write(DROP_SEEN, [(self.trigger.id, key) for key in sorted(gone)])
+    def _unseen(self, files: Iterable[Found]) -> dict[str, Found]:
+        return {each.digest: each for each in files if self._seen.get(each.digest) != each.version}
 
+    async def _scan(self) -> dict[str, Found]:
+        """Forget the files that have gone, and return those that are new."""
+        if self.scanned is None:
+            sql = "SELECT digest, version FROM seen_files WHERE watcher = $1"
+            rows = await self._engine.database.query(sql, self.trigger.id)
+            self._seen = {row[0]: row[1] for row in rows}
+        errors = list[Exception]()
+
+        def compare() -> tuple[dict[str, Found], set[str]]:
+            present = list(self._place.scan(errors.append))
+            return self._unseen(present), self._seen.keys() - (each.digest for each in present)
+
+        await asyncio.sleep(self._rested - monotonic())
+        timer = monotonic()
+        new, gone = await in_thread(compare)
+        self._rested = monotonic() + min(2 * (monotonic() - timer), self._every)
+        self._report(errors[0] if errors else None)
+        if not errors:
+            await self._forget(gone)
+            if self._hints:
+                self._hints.listen()
+        return new
+
+    async def _forget(self, gone: set[str]) -> None:
         if gone:
-            await self._engine.node.writer.transact(drop)
+            await self._write(DROP_SEEN, [(self.trigger.id, key) for key in sorted(gone)])
             for key in gone:
-                del seen[key]
+                del self._seen[key]
 
-    async def _fire_all(self, files: list[Found], seen: dict[str, str]) -> None:
+    async def _write(self, change: Change, rows: list[Row]) -> None:
+        async def write(transaction: Transaction) -> None:
+            transaction.write(change, rows)
+
+        await self._engine.node.writer.transact(write)
+
+    async def _fire_all(self, files: list[Found]) -> None:
         while files:
             # Behind a backlog, the scan may be long past.
             still = await in_thread(partial(self._place.unchanged, files))
@@ -171,7 +197,7 @@ class Watcher:
             for each in files:
                 if each.path not in failed:
                     del self.waiting[each.digest]
-            seen.update((each.digest, each.version) for each in still if each.path not in failed)
+            self._seen |= {each.digest: each.version for each in still if each.path not in failed}
             for why in failed.values():
                 if not isinstance(why, Busy):
                     raise why
@@ -200,11 +226,7 @@ class Watcher:
             return
         result = await triggers.fire(trigger, input=input, **same)
         if result.verdict == "invalid_input":
-
-            async def remember(transaction: Transaction) -> None:
-                transaction.write(SET_SEEN, [rows[0][1]])
-
-            await self._engine.node.writer.transact(remember)
+            await self._write(SET_SEEN, [rows[0][1]])
         elif result.verdict == "duplicate" and not await self._stored([file]):
             reason = "this version was here before; touch the file to have it run again"
             await triggers.record(

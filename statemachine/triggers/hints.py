@@ -1,4 +1,4 @@
-"""Change notifications, which only bring a scan forward. They get lost; some mounts have none."""
+"""Change notifications, which name files to look at early. They get lost; some mounts have none."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class Hints:
-    def __init__(self, folder: Folder, changed: Callable[[], None]) -> None:
+    def __init__(self, folder: Folder, changed: Callable[[list[str]], None]) -> None:
         self._folder = folder
         self._changed = changed
         self._loop = asyncio.get_running_loop()
@@ -34,17 +34,26 @@ class Hints:
         import watchfiles
 
         root, glob = os.path.realpath(self._folder.root), self._folder.glob
+
+        def relative(path: str) -> str:
+            return path[len(root) :].lstrip("/")
+
         logging.getLogger("watchfiles").setLevel(logging.WARNING)  # it logs every change
         try:
-            for _ in watchfiles.watch(
+            for changes in watchfiles.watch(
                 root,
-                watch_filter=lambda _, path: glob.matches(path[len(root) :].lstrip("/")),
+                watch_filter=lambda _, path: glob.matches(relative(path)),
                 debounce=500,
-                step=100,
+                step=50,
                 stop_event=self._stop,
                 recursive=len(glob.steps) > 1,
                 ignore_permission_denied=True,
             ):
-                self._loop.call_soon_threadsafe(self._changed)
+                # Notifications come through links to folders too, which a scan does not follow.
+                folders = {os.path.dirname(path) for _, path in changes}
+                real = {each for each in folders if os.path.realpath(each) == each}
+                paths = [path for _, path in changes if os.path.dirname(path) in real]
+                shown = [glob.base + relative(path) for path in paths]
+                self._loop.call_soon_threadsafe(self._changed, shown)
         except (OSError, RuntimeError) as error:
             log.debug("no change notifications for %s, so only scans: %s", root, error)

@@ -5,7 +5,8 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,15 +22,21 @@ TEMPORARY = (
 
 class Found(NamedTuple):
     path: str
+    digest: str  # of the path
     size: int
     modified: float
     version: str
     changed: int = 0  # moves with any write, even one that puts the modified time back
     details: dict[str, Json] | None = None
 
-    @property
-    def digest(self) -> str:
-        return hashlib.blake2b(os.fsencode(self.path), digest_size=16).hexdigest()
+
+def digest(path: str) -> str:
+    return hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+
+
+def _composed(name: str) -> str:
+    """macOS may store an accented letter as two characters, where people type one."""
+    return unicodedata.normalize("NFC", name)
 
 
 class Glob:
@@ -41,16 +48,17 @@ class Glob:
         # The start that has no wildcard, and the folder that it names.
         self.literal = re.split(r"[*?\[]", pattern)[0]
         self.base = self.literal[: self.literal.rfind("/") + 1]
-        steps = [step for step in pattern[len(self.base) :].split("/") if step]
+        steps = [step for step in _composed(pattern[len(self.base) :]).split("/") if step]
         self.steps = [*steps, "*"] if steps[-1] == "**" else steps
         if ignore is None:  # a glob that asks for such a name gets it
             ignore = [each for each in TEMPORARY if not fnmatch.filter(steps, each)]
-        self._ignored = re.compile("|".join(map(fnmatch.translate, ignore)) or "(?!)", re.I).match
+        either = "|".join(fnmatch.translate(_composed(each)) for each in ignore)
+        self._ignored = re.compile(either or "(?!)", re.I).match
         self.start = self._skipping({0})
 
     def advance(self, at: frozenset[int], name: str) -> frozenset[int]:
         """The steps that may come next, once `name` has been read at one of these."""
-        if self._ignored(name):
+        if self._ignored(name := _composed(name)):
             return frozenset()
         return self._skipping(
             {
@@ -104,11 +112,16 @@ class Folder:
                 elif end in after and (found := _look(entry.path, shown + entry.name)):
                     yield found
 
+    def look(self, paths: Iterable[str]) -> Iterator[Found]:
+        """What a scan would find of those paths."""
+        return filter(None, (_look(os.path.join(self._workspace, each), each) for each in paths))
+
     def unchanged(self, files: Sequence[Found]) -> list[Found]:
-        return [each for each in files if _look(self._workspace / each.path, each.path) == each]
+        now = {each.path: each for each in self.look(each.path for each in files)}
+        return [each for each in files if now.get(each.path) == each]
 
 
-def _look(place: str | Path, shown: str) -> Found | None:
+def _look(place: str, shown: str) -> Found | None:
     try:
         info = os.stat(place)
     except OSError:  # gone already, or a link to nothing
@@ -117,7 +130,7 @@ def _look(place: str | Path, shown: str) -> Found | None:
         return None
     # Not the inode or the change time: a remount, a restore or a chmod makes no new version.
     version = f"{info.st_size}-{info.st_mtime_ns}"
-    return Found(shown, info.st_size, info.st_mtime, version, info.st_ctime_ns)
+    return Found(shown, digest(shown), info.st_size, info.st_mtime, version, info.st_ctime_ns)
 
 
 class Bucket:
@@ -138,7 +151,7 @@ class Bucket:
                     modified = each["LastModified"].timestamp()
                     details = {"Bucket": self._name, "Key": key, "ETag": etag}
                     path, version = f"s3://{self._name}/{key}", f"{etag}-{modified:.0f}"
-                    yield Found(path, each["Size"], modified, version, details=details)
+                    yield Found(path, digest(path), each["Size"], modified, version, 0, details)
 
     def unchanged(self, files: Sequence[Found]) -> list[Found]:
         """An object is listed only once it is whole."""

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from unicodedata import normalize
 
 import pytest
 import watchfiles
@@ -79,16 +80,29 @@ async def test_files_that_came_while_the_server_was_down_are_found(world, notifi
     assert await verdicts(world) == ["started"] * 4
 
 
-async def test_a_notification_brings_the_scan_forward(local):
-    (local.workspace / "inbox").mkdir()
-    await watch(local, SettleSeconds=0, ScanSeconds=3600)
+async def test_a_notification_has_its_file_looked_at_without_a_scan(local, monkeypatch, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (local.workspace / "in box/März").mkdir(parents=True)
+    (local.workspace / "in box/link").symlink_to(tmp_path / "elsewhere")
+    await watch(local, "in box/**/*.csv", SettleSeconds=0, ScanSeconds=3600)
+    monkeypatch.delattr(Folder, "scan")
 
     async def written_and_found():  # the first writes may come before it listens
-        local.write("inbox/a.csv", "1")
+        (tmp_path / "elsewhere/b.csv").write_text("1")
+        local.write("in box/März/é 1.csv", "1")
         await asyncio.sleep(0.3)
         return await paths(local)
 
-    assert (await eventually(written_and_found))[0] == "inbox/a.csv"
+    assert set(await eventually(written_and_found)) == {"in box/März/é 1.csv"}
+
+
+@pytest.mark.parametrize("typed", ["NFC", "NFD"])
+def test_an_accent_matches_however_it_is_stored(tmp_path, typed):
+    names = [normalize(form, f"März {form}.csv") for form in ("NFC", "NFD")]
+    for name in (*names, normalize("NFD", "März übrig.csv")):
+        (tmp_path / name).touch()
+    folder = Folder(tmp_path, normalize(typed, "*ärz *.csv"), [normalize(typed, "*übrig*")])
+    assert {each.path for each in folder.scan(pytest.fail)} == set(names)
 
 
 async def test_only_a_new_version_runs_again(world):
