@@ -109,7 +109,7 @@ class Events:
 
     async def first_untriggered(self) -> int:
         """Events from this number on may have yet to start their executions."""
-        if not self._endings.may_trigger:
+        if not self._endings.interest.may_trigger:
             return event_log.END
         sql = "SELECT value + 1 FROM counters WHERE name = 'triggered'"
         return int((await self._engine.database.query(sql))[0][0])

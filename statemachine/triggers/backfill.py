@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from statemachine.engine.catalog import Edit
 from statemachine.engine.clock import ID
 from statemachine.engine.engine import Engine
+from statemachine.engine.listing import check_cursor
 from statemachine.engine.refusals import BadRequest, NotFound
 from statemachine.language.cron import END_OF_TIME
 from statemachine.triggers import schedule_store
@@ -57,13 +58,11 @@ async def page(
     engine: Engine, trigger: Trigger, limit: int, cursor: str | None
 ) -> tuple[list[Draft], str | None]:
     """Newest first."""
-    if cursor is not None and not ID.fullmatch(cursor):
-        raise BadRequest("the cursor is not one that this list gave; leave it out", "cursor")
     sql = (
         "SELECT id, data FROM schedule_lines WHERE backfill_of = $1 AND id < $2"
         " ORDER BY id DESC LIMIT $3"
     )
-    rows = await engine.database.query(sql, trigger.id, cursor or "g", limit + 1)
+    rows = await engine.database.query(sql, trigger.id, check_cursor(cursor) or "g", limit + 1)
     found = [Draft(id, LINE.decode(data)) for id, data in rows[:limit]]
     return found, found[-1].id if len(rows) > limit else None
 

@@ -10,14 +10,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from statemachine.engine import definitions, event_log
 from statemachine.engine.event_log import Entry, number_at
 from statemachine.engine.refusals import Busy, NotFound, Unavailable
 from statemachine.language.data import Json, dumps
 from statemachine.language.events import OWN_SOURCE, concerns, payload
-from statemachine.language.patterns import Pattern, Test, compile_pattern
+from statemachine.language.patterns import Pattern, Test, compile_pattern, values_at
 from statemachine.store.database import StoreError, Transaction
 from statemachine.triggers.event_loops import LoopGuard
 from statemachine.triggers.kinds import Kind, Trigger
@@ -29,7 +29,13 @@ AT_ONCE = 500  # firings
 ELSEWHERE = 0.5  # seconds between looks for events that another node stored and left
 
 _POSITION = "(SELECT value FROM counters WHERE name = 'triggered')"
+_UNTRIGGERED = (
+    "events WHERE number > (SELECT CASE WHEN value > $1 THEN value ELSE $1 END"
+    " FROM counters WHERE name = 'triggered') ORDER BY number"
+)
 _PASSING = (Busy, Unavailable, StoreError)
+
+_Key = tuple[Json, Json]  # the type and the definition that a pattern asks for; None is any
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +45,23 @@ class _Listener:
     matches: Pattern
     concerns: Test
 
+    @property
+    def key(self) -> _Key:
+        required = self.matches.required()
+        type = required.get("type")
+        # Others' events that fit only in part are recorded, so their listeners must see them all.
+        own = isinstance(type, str) and type.startswith(f"{OWN_SOURCE}.")
+        return type, required.get("data.definition") if own else None
+
+
+_Pair = tuple[_Listener, Entry, bool]  # with whether the whole pattern matches
+
 
 class EventTriggers(Kind):
     def __init__(self, triggers: Triggers) -> None:
         super().__init__(triggers)
         self._listeners: dict[str, list[_Listener]] = {}  # by definition
-        self._by_type: dict[Json, list[_Listener]] | None = None  # None stands for several or any
+        self._index: dict[_Key, list[_Listener]] | None = None
         self._guard = LoopGuard()
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -61,7 +78,7 @@ class EventTriggers(Kind):
         self._listeners[definition] = listeners
         if not listeners:
             del self._listeners[definition]
-        self._by_type = None
+        self._index = None
         self._wake.set()
 
     async def _since(self, trigger: Trigger) -> int:
@@ -114,9 +131,7 @@ class EventTriggers(Kind):
         engine = self._engine
         await self._triggers.settled()
         floor = min((each.since for some in self._listeners.values() for each in some), default=0)
-        [(position,)] = await engine.database.query(f"SELECT {_POSITION}")
-        rest = "events WHERE number > $1 ORDER BY number"
-        entries, more = await event_log.read(engine.database, rest, max(position, floor - 1))
+        entries, more = await event_log.read(engine.database, _UNTRIGGERED, floor - 1)
         if not entries:
             return False
         # Every trigger that was deployed before these events must be known before they are passed.
@@ -135,19 +150,25 @@ class EventTriggers(Kind):
         await engine.node.writer.transact(advance)
         return more
 
-    def _pairs(self, entries: Sequence[Entry]) -> Iterator[tuple[_Listener, Entry]]:
-        if self._by_type is None:
-            self._by_type = defaultdict(list)
-            for listeners in self._listeners.values():
-                for listener in listeners:
-                    self._by_type[listener.matches.required().get("type")].append(listener)
-        by_type = self._by_type
+    def _pairs(self, entries: Sequence[Entry]) -> Iterator[_Pair]:
+        if (index := self._index) is None:
+            index = self._index = defaultdict(list)
+            for listener in chain.from_iterable(self._listeners.values()):
+                index[listener.key].append(listener)
         for entry in entries:
-            for listener in (*by_type.get(entry.document["type"], ()), *by_type.get(None, ())):
-                if entry.number >= listener.since and listener.concerns(entry.document):
-                    yield listener, entry
+            event = entry.document
+            own, keys = event["source"] == OWN_SOURCE, [(event["type"], None), (None, None)]
+            if own:
+                keys += ((event["type"], each) for each in values_at(event, "data.definition"))
+            for listener in chain.from_iterable(index.get(key, ()) for key in keys):
+                if entry.number < listener.since:
+                    continue
+                matches = listener.matches(event)
+                # Not the server's own, or each end would be on every trigger's record.
+                if matches or (not own and listener.concerns(event)):
+                    yield listener, entry, matches
 
-    async def _fire_all(self, pairs: list[tuple[_Listener, Entry]]) -> None:
+    async def _fire_all(self, pairs: list[_Pair]) -> None:
         """Only the refused are tried again: repeats of the others would take the room they need."""
         pause = 0.01
         while True:
@@ -164,15 +185,14 @@ class EventTriggers(Kind):
             await asyncio.sleep(pause)
             pause = min(pause * 2, ELSEWHERE)
 
-    async def _fire(self, listener: _Listener, entry: Entry) -> None:
+    async def _fire(self, listener: _Listener, entry: Entry, matches: bool) -> None:
         trigger, event = listener.trigger, entry.document
         attributes = {name: event[name] for name in event if name not in ("data", "data_base64")}
         key, details = dumps([event["source"], event["id"]]), {"Event": attributes}
         about: dict[str, Json] = {"key": key, "input": payload(event), "details": details}
-        if not listener.matches(event):
-            if event["source"] != OWN_SOURCE:  # or each end would be on every trigger's record
-                reason = "its type and source fit the Pattern, but the rest of it does not"
-                await self._triggers.record(trigger, "filtered", reason=reason, once=True, **about)
+        if not matches:
+            reason = "its type and source fit the Pattern, but the rest of it does not"
+            await self._triggers.record(trigger, "filtered", reason=reason, once=True, **about)
         elif objection := self._guard.objection(trigger.id, entry):
             reason = (
                 f"{objection}, which looks like a loop; "

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from msgspec import UNSET, Struct, json
 
 from statemachine.engine.clock import ID
+from statemachine.engine.listing import check_cursor
 from statemachine.engine.refusals import BadRequest, NotFound, check_name
 from statemachine.language.data import Json, encode
 from statemachine.store.database import Change, Reader, Row, Transaction
@@ -114,12 +115,10 @@ async def page(
     cursor: str | None = None,
 ) -> tuple[list[Firing], str | None]:
     """Newest first."""
-    if cursor is not None and not ID.fullmatch(cursor):
-        raise BadRequest("the cursor is not one that this list gave; leave it out", "cursor")
     if verdict not in (None, *get_args(Outcome)):
         raise BadRequest(f"no verdict is named {verdict!r}; use {', '.join(get_args(Outcome))}")
     wanted = {
-        "id <": cursor,
+        "id <": check_cursor(cursor),
         "definition =": definition and check_name(definition, "a definition"),
         "trigger_name =": trigger and check_name(trigger, "a trigger"),
         "verdict =": verdict,

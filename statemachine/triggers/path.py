@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 from statemachine.engine import event_log
 from statemachine.engine.engine import Engine
@@ -13,7 +14,8 @@ from statemachine.engine.writer import Rows
 from statemachine.language.data import Json, encode
 from statemachine.language.errors import Invalid, StateError
 from statemachine.store import tables
-from statemachine.store.database import Transaction
+from statemachine.store.database import Change, Row, Transaction
+from statemachine.tasks.batches import Batched
 from statemachine.triggers import firings
 from statemachine.triggers.firings import ADD_FIRING, Facts, Firing, Outcome, Verdict
 from statemachine.triggers.kinds import Trigger
@@ -38,6 +40,21 @@ class _Scope:
         raise KeyError(name)
 
 
+class _Record(NamedTuple):
+    trigger: Trigger
+    verdict: Outcome
+    claim: str | None  # its rows are written only if this is free
+    rows: Rows
+
+
+def write_rows(transaction: Transaction, rows: Rows) -> None:
+    grouped: dict[Change, list[Row]] = {}
+    for change, row in rows:
+        grouped.setdefault(change, []).append(row)
+    for change, values in grouped.items():
+        transaction.write(change, values)
+
+
 def claim_key(trigger: Trigger, key: str) -> str:
     """No version is in it, so a redeploy repeats nothing. A digest fits any index."""
     digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=16).hexdigest()
@@ -47,6 +64,7 @@ def claim_key(trigger: Trigger, key: str) -> str:
 class Path:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self._store = Batched(self._store_all)
 
     def scope(self, trigger: Trigger, payload: Json, details: Details | None) -> _Scope:
         """What a trigger's expressions see."""
@@ -136,23 +154,30 @@ class Path:
     ) -> Verdict:
         """Record why nothing started. With `once`, a key gets each verdict only one time."""
         row = self.firing_rows(trigger, verdict, key, input, details, reason, execution)
+        claim = f"{claim_key(trigger, key)}/{verdict}" if once and key is not None else None
+        await self._store(_Record(trigger, verdict, claim, [*row, *(rows or ())]))
+        return Verdict(verdict, execution, reason)
+
+    async def _store_all(self, records: list[_Record]) -> list[None]:
+        claimed = {each.claim: each for each in reversed(records) if each.claim}
+        untrusted = {
+            (each.verdict, each.trigger.definition, each.trigger.name)
+            for each in records
+            if each.verdict in firings.UNTRUSTED
+        }
 
         async def write(transaction: Transaction) -> None:
-            if once and key is not None:
+            kept = [each for each in records if each.claim is None]
+            if claimed:
                 await event_log.lock(transaction)
-                claim = (
-                    f"{claim_key(trigger, key)}/{verdict}",
-                    NOBODY + self.engine.node.ids.new(),
-                )
-                if not await transaction.claim(tables.ADD_CLAIM, [claim]):
-                    return
-            for change, values in (*row, *(rows or ())):
-                transaction.write(change, [values])
-            if verdict in firings.UNTRUSTED:
-                await firings.trim(transaction, verdict, trigger.definition, trigger.name)
+                claims = [(key, NOBODY + self.engine.node.ids.new()) for key in claimed]
+                kept += (claimed[key] for key in await transaction.claim(tables.ADD_CLAIM, claims))
+            write_rows(transaction, [row for each in kept for row in each.rows])
+            for each in untrusted:
+                await firings.trim(transaction, *each)
 
         await self.engine.node.writer.transact(write)
-        return Verdict(verdict, execution, reason)
+        return [None] * len(records)
 
     def firing_rows(
         self,

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import starmap
 
 from statemachine.engine.live import Progress
 from statemachine.engine.refusals import Conflict, NotFound, Refusal
@@ -21,6 +22,8 @@ from statemachine.triggers.schedule_store import Draft
 from statemachine.triggers.service import Triggers
 
 log = logging.getLogger(__name__)
+
+Drafts = list[tuple[Draft, Trigger | None]]  # only a backfill can outlast its trigger
 
 
 class Schedules(Kind):
@@ -103,14 +106,13 @@ class Schedules(Kind):
             await schedule_store.forget(self._engine, removed)
             self._removed = dict(self._removed.items() - removed.items())
         # What one step decides the next one fires, and it should not queue behind other batches.
-        if unfinished := await self._step(ids):
-            self._agenda.poke(*await self._step(unfinished))
+        if decided := await self._step(await self._read(ids)):
+            self._agenda.poke(*(draft.id for draft, _ in await self._step(decided)))
 
-    async def _step(self, ids: list[str]) -> list[str]:
-        """Fire what is decided, then decide what is next. Returns those that need another step."""
+    async def _step(self, drafts: Drafts) -> Drafts:
+        """Fire what is decided, then decide what is next. Returns those that have more to fire."""
         engine = self._engine
-        drafts = await self._read(ids)
-        await asyncio.gather(*(self._fire(*each) for each in drafts if each[0].line.starting))
+        await self._fire(drafts)
         for draft, trigger in drafts:
             if trigger and draft.line.running:  # before the look, so that no ending slips between
                 self._held[trigger.definition].add(draft.id)
@@ -119,11 +121,13 @@ class Schedules(Kind):
         for draft, trigger in drafts:
             if draft.id not in stuck and self._decide(draft, trigger, statuses):
                 await asyncio.sleep(0)  # counting missed times can take a while
-        again = await schedule_store.save(engine, (draft for draft, _ in drafts))
+        lost, decided = await schedule_store.save(engine, (draft for draft, _ in drafts)), []
         for draft, trigger in drafts:
             id, line = draft.id, draft.line
-            if id in again or (line.starting and id not in stuck):
-                again.add(id)
+            if id in lost:
+                self._agenda.poke(id)
+            elif line.starting and id not in stuck:
+                decided.append((draft, trigger))
             elif line.backfill and line.idle:
                 await engine.catalog.put(backfill.KIND, id, None)
             elif id in stuck or (
@@ -131,12 +135,11 @@ class Schedules(Kind):
                 (line.waiting or line.backfill) and not (engine.database.exclusive and trigger)
             ):
                 self._agenda.later(id)
-        return list(again)
+        return decided
 
-    async def _read(self, ids: list[str]) -> list[tuple[Draft, Trigger | None]]:
-        """Only a backfill can outlast its trigger."""
+    async def _read(self, ids: list[str]) -> Drafts:
         stored = await schedule_store.read(self._engine.database, ids)
-        found: list[tuple[Draft, Trigger | None]] = []
+        found: Drafts = []
         for id in ids:
             draft, trigger = stored.get(id), self._by_id.get(id)
             if draft and draft.line.backfill:
@@ -167,24 +170,24 @@ class Schedules(Kind):
                 return trigger
         return None
 
-    async def _fire(self, draft: Draft, trigger: Trigger | None) -> None:
-        line = draft.line
-        if trigger is None:
-            line.starting = []
-            return
-        # With the version at hand, the starts below take their ids in order.
-        await self._engine.definitions.version(trigger.definition, trigger.version)
-        runs = list(line.starting)
-        starts = (self._start(draft, trigger, run) for run in runs)
-        verdicts = await asyncio.gather(*starts, return_exceptions=True)
-        for run, verdict in zip(runs, verdicts, strict=True):
+    async def _fire(self, drafts: Drafts) -> None:
+        runs: list[tuple[Draft, Trigger, Run]] = []
+        for draft, trigger in drafts:
+            if trigger is None:
+                draft.line.starting = []
+            elif draft.line.starting:
+                # With the version at hand, the starts below take their ids in order.
+                await self._engine.definitions.version(trigger.definition, trigger.version)
+                runs += ((draft, trigger, run) for run in draft.line.starting)
+        verdicts = await asyncio.gather(*starmap(self._start, runs), return_exceptions=True)
+        for (draft, trigger, run), verdict in zip(runs, verdicts, strict=True):
             if isinstance(verdict, Verdict):
-                line.started(run, verdict)
+                draft.line.started(run, verdict)
             elif not isinstance(verdict, Refusal):
                 log.error("%s could not start, and will try again", trigger.id, exc_info=verdict)
 
     async def _start(self, draft: Draft, trigger: Trigger, run: Run) -> Verdict:
-        key, told, job = format_timestamp(run.time), run.details, draft.line.backfill
+        key, told, job = run.details["ScheduledTime"], run.details, draft.line.backfill
         if job:
             key, told = f"{key}/{draft.id}" if job.rerun else key, told | {"Backfill": draft.id}
         verdict = await self._triggers.fire(

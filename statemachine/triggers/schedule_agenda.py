@@ -136,8 +136,9 @@ class Agenda:
         self._names.setdefault(job, set()).add(name)
 
     def _come(self, job: str) -> None:
-        self._timed.update(dict.fromkeys(self._names[job]))
-        self.poke(*self._names[job])
+        names = sorted(self._names[job])  # so that a batch's rows share pages of each index
+        self._timed.update(dict.fromkeys(names))
+        self.poke(*names)
 
     def poke(self, *names: str) -> None:
         """They are due now."""

@@ -7,7 +7,8 @@ have to wait for it.
 """
 
 from collections.abc import Mapping
-from itertools import takewhile
+from functools import lru_cache
+from math import floor
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -21,6 +22,10 @@ from statemachine.triggers.kinds import Trigger
 PATIENCE = 60  # a time that is noticed later than this was missed, as during a suspend
 SLACK = 1  # one this shortly before a start or resume was not, as another node may be firing it
 AT_ONCE = 100  # the most waiting times that one step releases
+
+# Thousands of schedules may have the same times, and ask the same at the same moment.
+_after = lru_cache(maxsize=256)(Timetable.after)
+_details = lru_cache(maxsize=256)(details)
 
 
 class Span(Struct):
@@ -150,7 +155,7 @@ def advance(line: Line, spec: Schedule, now: float, awake: float) -> list[Note]:
     for time in due:
         span = Span(times, time, time)
         if spec.Overlap == "allow":
-            line.starting.append(Run(time, details(times, time), holds=False))
+            line.starting.append(Run(time, _details(times, time), holds=False))
         elif spec.Overlap == "skip" and not line.idle:
             notes.append(Note("skipped", span, f"{_previous(line)} has not ended; Overlap is skip"))
         else:
@@ -165,12 +170,15 @@ def advance(line: Line, spec: Schedule, now: float, awake: float) -> list[Note]:
 def _take(line: Line, now: float, awake: float) -> tuple[Span | None, list[int]]:
     """The times that were missed, and those that are on time."""
     times = line.times
-    first = times.after(line.seen)
+    first = _after(times, floor(line.seen))
     if first is None or first > now:
         return None, []
     line.seen = now
     since = int(min(awake, now) if now - first <= PATIENCE else now) - SLACK
-    due = list(takewhile(lambda time: time <= now, times.following(max(since, first - 1))))
+    due, time = [], first if first > since else _after(times, since)
+    while time is not None and time <= now:
+        due.append(time)
+        time = _after(times, time)
     if first > since:
         return None, due
     return Span(times, first, times.before(min(since, times.end) + 1) or first), due

@@ -10,6 +10,7 @@ from statemachine.engine.engine import Engine
 from statemachine.engine.writer import Rows
 from statemachine.store.database import Change, Reader, Row, Transaction
 from statemachine.store.tables import BYTES, TEXT
+from statemachine.triggers.path import write_rows
 from statemachine.triggers.schedule_line import Line
 
 LINE = json.Decoder(Line)
@@ -45,7 +46,7 @@ async def statuses(reader: Reader, lines: Iterable[Line]) -> dict[str, str]:
 
 
 async def save(engine: Engine, drafts: Iterable[Draft]) -> set[str]:
-    """Returns the ids of those that another wrote first."""
+    """Returns the ids of those that another wrote first. The rest can be saved again."""
     revision = engine.node.ids.new()
     rows = ((draft, draft.row(revision)) for draft in drafts)
     changed = [(draft, row) for draft, row in rows if row[-1] != draft.stored]
@@ -61,15 +62,14 @@ async def save(engine: Engine, drafts: Iterable[Draft]) -> set[str]:
         if kept:
             transaction.write(_SET_LINE, kept)
         won |= {row[0] for row in kept}
-        more: dict[Change, list[Row]] = {}
-        for draft, _ in changed:
-            for change, row in draft.rows if draft.id in won else ():
-                more.setdefault(change, []).append(row)
-        for change, values in more.items():
-            transaction.write(change, values)
+        write_rows(transaction, [row for each, _ in changed if each.id in won for row in each.rows])
         return {draft.id for draft, _ in changed} - won
 
-    return await engine.node.writer.transact(write) if changed else set()
+    lost = await engine.node.writer.transact(write) if changed else set()
+    for draft, row in changed:
+        if draft.id not in lost:
+            draft.revision, draft.stored, draft.rows = revision, row[-1], []
+    return lost
 
 
 async def forget(engine: Engine, versions: dict[str, int]) -> None:

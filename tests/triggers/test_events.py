@@ -147,7 +147,7 @@ async def test_an_end_that_nothing_could_want_is_not_stored(local):
     await local.deploy(machine(Pay=awaits(PAID | {"data": {"order.$": "$.orders"}})))
     await local.deploy(ECHO, "load")
     await local.deploy(ECHO, "other")
-    await eventually(lambda: not local.engine.events._endings._unsure)
+    await eventually(lambda: not local.engine.events._endings.interest.unsure)
     await local.run("other")
     await local.run("load")
     assert [each["definition"] for each in await inputs(local, "report")] == ["load"]

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Literal
 from aiohttp import web
 from pydantic import ConfigDict, Field
 
+from statemachine.api.paging import page_after
 from statemachine.api.routing import Routes, page, reply
 from statemachine.api.shapes import Data, NamePaging, Page, Reply, Time
 from statemachine.engine.access import Caller
@@ -99,15 +100,12 @@ def _firing(firing: firings.Firing) -> dict[str, Json]:
 @routes("GET", "/v1/triggers", {200: Page[Trigger]})
 async def list_triggers(triggers: Triggers, caller: Caller, query: TriggerFilter) -> web.Response:
     """The triggers of the current definitions, by definition and name."""
-    rest = [
+    visible = [
         each
         for each in await triggers.all(query.definition)
-        if each.id > (query.cursor or "")
-        and query.type in (None, each.type)
-        and caller.may_see(each.definition)
+        if query.type in (None, each.type) and caller.may_see(each.definition)
     ]
-    shown = rest[: query.limit]
-    cursor = shown[-1].id if len(rest) > len(shown) else None
+    shown, cursor = page_after(visible, query.cursor, query.limit, lambda each: each.id)
     return page([_trigger(triggers, each) for each in shown], cursor)
 
 
