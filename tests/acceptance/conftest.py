@@ -33,21 +33,36 @@ def cached(pytestconfig):
 
 @pytest.fixture(scope="session")
 def wheelhouse(cached):
+    return wheels_for(sys.executable, cached)
+
+
+@pytest.fixture(scope="session")
+def newest_python(cached):
+    """Python 3.13, and its wheelhouse."""
+    python = needs.program("python3.13")
+    if subprocess.run([python, "-V"], capture_output=True).returncode:  # pyenv leaves a stub
+        needs.missing(f"{python} does not run")
+    return python, wheels_for(python, cached, extras=False)
+
+
+def wheels_for(python, cached, extras=True):
     """Wheels of all that it takes to build and install the project with no network."""
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project, pins = settings["project"], ROOT / "constraints.txt"
-    extras = project["optional-dependencies"]
+    extras = project["optional-dependencies"] if extras else {}
     wanted = [*settings["build-system"]["requires"], *project["dependencies"]]
     wanted += [each for name in extras if name not in ("all", "dev") for each in extras[name]]
     wanted.append("async-timeout")  # redis needs it on Debian's Python, which the image test uses
 
     def fetch(path):
-        command = [sys.executable, "-m", "pip", "wheel", "-q", "-c", pins, "-w", path, *wanted]
+        command = [sys.executable, "-m", "pip", "--python", python, "wheel", "-q", "-c", pins]
+        command += ["-w", path, *wanted]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
             needs.missing(f"pip cannot fetch the dependencies: {result.stderr[-1000:]}")
 
-    digest = hashlib.sha256(repr((sys.version, wanted, pins.read_text())).encode()).hexdigest()
+    version = subprocess.check_output([python, "-VV"])
+    digest = hashlib.sha256(repr((version, wanted, pins.read_text())).encode()).hexdigest()
     return cached(f"wheels-{digest[:12]}", fetch)
 
 
