@@ -1,6 +1,5 @@
 """Arguments and flags that commands share."""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from statemachine.cli.options import F, Seconds, option
+from statemachine.cli.output import safe
 from statemachine.cli.remote import complete_definition
 
 _EXAMPLE = """; give JSON such as '{"limit": 10}', or @FILE"""
@@ -39,9 +39,8 @@ def waiting_options(command: F) -> F:
 
 def read_json(given: str, hint: str) -> Any:
     """JSON, or @FILE, or - for stdin."""
-    from statemachine.language.data import parse
-    from statemachine.language.documents import read_document
-    from statemachine.language.errors import Invalid, printable
+    from statemachine.language import documents
+    from statemachine.language.errors import Invalid
 
     file = "stdin" if given == "-" else given[1:] if given.startswith("@") else None
     try:
@@ -49,19 +48,12 @@ def read_json(given: str, hint: str) -> Any:
             raw = os.fsencode(given)
         else:
             raw = sys.stdin.buffer.read() if given == "-" else Path(file).read_bytes()
-        text = raw.decode(json.detect_encoding(raw)).rstrip()
-        if not text:
-            cause = f"{file or 'it'} is empty; give JSON such as {{}}"
-            raise click.BadParameter(cause, param_hint=hint)
-        # Any other text would be read as YAML there.
-        return read_document(text) if text.lstrip().startswith(("{", "[")) else parse(text)
+        if raw.strip():
+            return documents.read_json(raw)
+        message = f"{file or 'it'} is empty; give JSON such as {{}}"
     except OSError as error:
         message = f"cannot read {file}: {error.strerror}"
-    except UnicodeError:
-        message = f"{file or 'it'} is not UTF-8; save it as UTF-8"
     except Invalid as invalid:
         problem = invalid.problems[0]
         message = f"{file}:{problem.line}: {problem}" if file else f"{problem}{_EXAMPLE}"
-    except ValueError as error:
-        message = f"{file}: {error}; give JSON such as {{}}" if file else f"{error}{_EXAMPLE}"
-    raise click.BadParameter(printable(message), param_hint=hint)
+    raise click.BadParameter(safe(message), param_hint=hint)
