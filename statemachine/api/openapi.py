@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from importlib.metadata import version
 
-from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from statemachine.api.routing import Route
-from statemachine.api.shapes import Problem
+from statemachine.api.shapes import Problem, as_model
 from statemachine.language.data import Json
 
 _FILE = {"schema": {"type": "string"}}
@@ -19,11 +18,13 @@ def openapi_document(routes: Sequence[Route]) -> dict[str, Json]:
     used = [
         m for route in routes for m in (route.parameters.get("body"), *route.responses.values())
     ]
-    models = dict.fromkeys(m for m in [Problem, *used] if m and issubclass(m, BaseModel))
+    models = {shape: as_model(shape) for shape in [Problem, *used] if shape not in (None, bytes)}
     found, schemas = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in models.values()],
+        ref_template="#/components/schemas/{model}",
     )
-    references: dict[object, Json] = {model: found[model, "validation"] for model in models}
+    references: dict[object, Json]
+    references = {shape: found[model, "validation"] for shape, model in models.items()}
     paths: dict[str, dict[str, Json]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, references)

@@ -1,12 +1,13 @@
 """What several groups of routes take and give.
 
-Replies are built as plain dicts, which is quicker. Tests hold them to these models.
+Replies are built as plain dicts, which is quicker. Tests hold them to these shapes.
 """
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from statemachine.api.routing import Query
 
@@ -16,8 +17,28 @@ Time = datetime
 Position = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
-class Reply(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)  # a server checks no reply
+class Reply:
+    """Written as a pydantic model is, but made into one only for the OpenAPI document: a server
+    checks no reply, and so many models would slow its start."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return handler.generate_schema(as_model(source))
+
+
+@cache
+def as_model(shape: Any) -> type[BaseModel]:
+    kind, items = get_origin(shape) or shape, get_args(shape)
+    if issubclass(kind, BaseModel):
+        return kind  # type: ignore[no-any-return]
+    hints = get_type_hints(kind, include_extras=True)
+    name = kind.__name__
+    if items:  # a Page
+        name, hints["items"] = f"{name}[{items[0].__name__}]", hints["items"][items]
+    fields: dict[str, Any] = {key: (hint, getattr(kind, key, ...)) for key, hint in hints.items()}
+    return create_model(name, __config__=kind.model_config, __doc__=kind.__doc__, **fields)
 
 
 class Paging(Query):
