@@ -13,6 +13,11 @@ from statemachine.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
+# aiohttp answers malformed HTTP with a 400, and would log a traceback that quotes the header.
+# An error in a handler never reaches it, as `problem_for` has logged that.
+listener_log = logging.getLogger("statemachine.api.listener")
+listener_log.addFilter(lambda record: not str(record.msg).startswith("Error handling request"))
+
 STATUSES: dict[type[Exception], int] = {
     refusals.BadRequest: 400,
     refusals.Unauthorized: 401,
