@@ -137,6 +137,13 @@ async def test_a_token_reaches_only_its_role_and_its_definitions(local_sfn, loca
         assert (await clerk.refusal(call)).startswith(code)
 
 
+async def test_a_named_execution_outlives_its_state_machine(sfn):
+    arn = await sfn.create(machine(A=pass_()))
+    execution = await sfn.start(arn, 7, name="kept")
+    await sfn.delete_state_machine(stateMachineArn=arn)
+    assert await sfn.output(execution) == 7
+
+
 async def test_a_stopped_execution_is_redriven_once_for_each_client_token(sfn):
     arn = await sfn.start(await sfn.create(machine(Pause=wait(60))), {})
     refusal = await sfn.refusal(sfn.redrive_execution(executionArn=arn))
