@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 KIND = "pool"
 BATCH = 1000
+GRANT_ROWS = 1000  # the most for one period of a rate
 ELSEWHERE = 1.0  # seconds between looks for reviews that a dead node left
 SOON = 0.005  # seconds before a second try for the lock; each further wait is twice as long
 UNDECIDED = 0.2  # seconds before another look at a waiter whose row was locked
@@ -49,13 +50,14 @@ _HOLD_SLOT = Change("update", "slots", _SLOT, {"held": INT})
 _DROP_SLOT = Change("delete", "slots", _SLOT, {})
 _ADD_REVIEW = Change("upsert", "pool_reviews", {"id": TEXT}, {"pool": TEXT, "due": TIME})
 _DROP_REVIEW = Change("delete", "pool_reviews", {"id": TEXT}, {})
+_ADD_GRANTS = Change("insert", "pool_grants", {"pool": TEXT, "time": TIME}, {"count": INT})
 
 _QUEUE = "FROM slots WHERE pool = {} AND held = 0 ORDER BY rank, turn"
 _HEAD = _QUEUE.format("due.pool")
 # For all pools at once, as there may be one for each of thousands of keys.
 _STANDING = f"""
-    SELECT pool, (SELECT execution_id {_HEAD} LIMIT 1), (SELECT number {_HEAD} LIMIT 1),
-        (SELECT size {_HEAD} LIMIT 1), (SELECT 1 {_HEAD} LIMIT 1 OFFSET 1),
+    SELECT pool, (SELECT turn {_HEAD} LIMIT 1), (SELECT size {_HEAD} LIMIT 1),
+        (SELECT 1 {_HEAD} LIMIT 1 OFFSET 1),
         (SELECT data FROM catalog WHERE kind = '{KIND}' AND name = due.pool),
         (SELECT count(*) FROM slots WHERE pool = due.pool AND held = 1)
     FROM (SELECT DISTINCT pool FROM pool_reviews WHERE id = ANY($1)) AS due ORDER BY pool
@@ -81,11 +83,10 @@ class Usage:
 
 
 class _Waiter(NamedTuple):
-    execution: str
-    number: int
+    turn: str
     pool: str
     known: bool  # the pool is set, or its own definition declares it
-    has_rate: bool
+    counted_at: float | None  # if the pool has a rate
 
 
 class Pools:
@@ -226,7 +227,7 @@ async def _choose(
     transaction: Transaction, standing: Row, now: float, again: dict[str, float]
 ) -> list[_Waiter]:
     """Whose turn it is. Notes in `again` when to look again, if not only at the next release."""
-    pool, execution, number, declared, more, given, held = standing
+    pool, turn, declared, more, given, held = standing
     query, size = transaction.query, Pool(*(decode(given or declared) or ()))
     room = BATCH if size.slots is None else min(size.slots - held, BATCH)
     if size.rate is not None and room > 0:
@@ -236,19 +237,29 @@ async def _choose(
         [(used, oldest)] = await query(sql, pool)
         if size.rate - used <= room:
             room, again[pool] = size.rate - int(used), (oldest or now) + size.per_seconds
-    rows: Sequence[Row] = [(execution, number, declared)] if room > 0 else []
+    rows: Sequence[Row] = [(turn, declared)] if room > 0 else []
     if more and room > 1:
-        sql = f"SELECT execution_id, number, size {_QUEUE.format('$1')} LIMIT $2"
+        sql = f"SELECT turn, size {_QUEUE.format('$1')} LIMIT $2"
         rows = await query(sql, pool, room)
     # Those that know no size fail. Their release brings the next review.
     if size == Pool():
-        rows = [row for row in rows if row[2] == _UNDECLARED]
+        rows = [row for row in rows if row[1] == _UNDECLARED]
     if len(rows) == BATCH:
         again[pool] = now
+    counted_at = _counted_at(size, now)
     return [
-        _Waiter(id, number, pool, bool(given) or own != _UNDECLARED, size.rate is not None)
-        for id, number, own in rows
+        _Waiter(turn, pool, bool(given) or own != _UNDECLARED, counted_at) for turn, own in rows
     ]
+
+
+def _counted_at(size: Pool, now: float) -> float | None:
+    """Each review adds up a period's grants. So those of a high rate share rows, by counting as a
+    little later than they were, which never lets too many in.
+    """
+    if size.rate is None:
+        return None
+    step = size.per_seconds / GRANT_ROWS
+    return now if size.rate <= GRANT_ROWS else max(now, (now // step + 1) * step)
 
 
 async def _grant(
@@ -256,23 +267,23 @@ async def _grant(
 ) -> None:
     if not chosen:
         return
-    sql = (
-        "SELECT execution_id, number FROM slots WHERE execution_id = ANY($1) AND number = ANY($2)"
-        " FOR UPDATE SKIP LOCKED"
-    )
-    ids, numbers = {each.execution for each in chosen}, {each.number for each in chosen}
-    locked = {tuple(row) for row in await transaction.query(sql, sorted(ids), sorted(numbers))}
-    paced: Counter[str] = Counter()
-    for execution, number, pool, known, has_rate in chosen:
-        if (execution, number) not in locked:  # it is being deleted, by a commit that may yet fail
+    sql = "SELECT turn, pool, execution_id, number FROM slots WHERE turn = ANY($1)"
+    rows = await transaction.query(f"{sql} FOR UPDATE SKIP LOCKED", [each.turn for each in chosen])
+    locked = {(turn, pool): slot for turn, pool, *slot in rows}
+    paced: Counter[tuple[str, float]] = Counter()
+    for turn, pool, known, counted_at in chosen:
+        if (turn, pool) not in locked:  # it is being deleted, by a commit that may yet fail
             again[pool] = min(again.get(pool, inf), now + UNDECIDED)
             continue
+        execution, number = locked[turn, pool]
         transaction.write(_HOLD_SLOT, [(execution, number, 1)])
         post(execution, Granted(number) if known else _no_such_pool(pool, number))
-        if known and has_rate:
-            paced[pool] += 1
-    for pool, count in paced.items():
-        await transaction.query("INSERT INTO pool_grants VALUES ($1, $2, $3)", pool, now, count)
+        if known and counted_at is not None:
+            paced[pool, counted_at] += 1
+    sql = "UPDATE pool_grants SET count = count + $3 WHERE pool = $1 AND time = $2 RETURNING 1"
+    for (pool, time), count in paced.items():
+        if not await transaction.query(sql, pool, time, count):
+            transaction.write(_ADD_GRANTS, [(pool, time, count)])
 
 
 def _key(pool: str) -> str:

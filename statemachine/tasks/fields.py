@@ -12,7 +12,7 @@ from statemachine.tasks.attempt import Attempt
 
 T = TypeVar("T")
 
-CONTEXT_VARIABLES = {
+_CONTEXT_VARIABLES = {
     "execution_id": "STATEMACHINE_EXECUTION_ID",
     "task_token": "STATEMACHINE_TASK_TOKEN",
     "traceparent": "TRACEPARENT",
@@ -75,7 +75,7 @@ class Fields:
     def environment(self, attempt: Attempt) -> dict[str, str]:
         """The variables that tell a command of its attempt, and those of `Env`."""
         details = attempt.details()
-        env = {name: details[key] for key, name in CONTEXT_VARIABLES.items() if details.get(key)}
+        env = {name: details[key] for key, name in _CONTEXT_VARIABLES.items() if details.get(key)}
         env["STATEMACHINE_IDEMPOTENCY_KEY"] = attempt.key
         for name, value in (self.get("Env", dict) or {}).items():
             if not name or "=" in name or "\0" in name:

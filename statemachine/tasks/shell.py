@@ -14,7 +14,6 @@ from statemachine.posix import max_open_files
 from statemachine.posix.trees import Output, Spawner, Tree, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.coroutines import CoroutineRunner
-from statemachine.tasks.fields import CONTEXT_VARIABLES as CONTEXT_VARIABLES
 from statemachine.tasks.fields import Fields, as_text
 
 _FIELDS = ("Command", "Script", "Env", "Stdin")

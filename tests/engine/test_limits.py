@@ -152,6 +152,23 @@ async def test_a_rate_holds_in_every_window_and_across_a_restart(world):
         await world.advance(0.1)
 
 
+async def test_a_high_rate_holds_though_its_grants_share_rows(world, monkeypatch):
+    monkeypatch.setattr("statemachine.engine.pools.GRANT_ROWS", 2)
+    pools = {"Pools": {"api": {"Rate": 3, "PerSeconds": 10}}}
+    name = await world.deploy(machine(A=task("activity:work", Pool="api")) | pools)
+    for _ in range(3):
+        await world.start(name)
+        await take(world)
+        await world.advance(0.01)
+    await world.start(name, "late")
+
+    await world.advance(9.9)
+    assert await nothing_to_take(world)
+    assert len(await world.engine.database.query("SELECT 1 FROM pool_grants")) < 3
+    await world.advance(5.1)
+    assert (await take(world))["input"] == "late"
+
+
 async def test_an_unknown_pool_fails_the_task(local):
     ended = await local.run(machine(A=shell("true", Pool="typo")))
 
