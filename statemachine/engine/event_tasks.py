@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from statemachine.engine.attempts import LiveAttempt
 from statemachine.engine.children import PATIENCE
 from statemachine.engine.event_log import digest, number_at
-from statemachine.engine.event_waits import SET_TAKE, Arrival, Wait
+from statemachine.engine.event_waits import SET_TAKE, Arrival, Wait, arrive
 from statemachine.engine.inbox import Inbox
 from statemachine.engine.live import Progress
 from statemachine.engine.refusals import Unavailable
@@ -21,6 +22,7 @@ from statemachine.language.program import Task
 from statemachine.language.resources import parse_resource
 from statemachine.language.timestamps import format_timestamp
 from statemachine.tasks.attempt import Attempt
+from statemachine.tasks.batches import Batched
 from statemachine.tasks.coroutines import CoroutineRunner
 
 if TYPE_CHECKING:
@@ -36,7 +38,13 @@ class Awaiting(CoroutineRunner):
 
     def __init__(self, inbox: Inbox) -> None:
         super().__init__(limit=1000)  # so that one commit never has more to store
-        self._inbox = inbox
+        self._step = Batched[Arrival, int | None](
+            lambda arrivals: inbox.transact(partial(arrive, arrivals=arrivals))
+        )
+
+    async def close(self) -> None:
+        await super().close()
+        await self._step.close()
 
     async def run(self, attempt: Attempt) -> Json:
         assert isinstance(attempt, LiveAttempt)
@@ -49,7 +57,7 @@ class Awaiting(CoroutineRunner):
             arrival = Arrival(str(call.token), wait, number_at(who.started), _cause(who))
         except ValueError as error:
             raise StateError("Event.InvalidPattern", str(error)) from None
-        while floor := await _patiently(lambda: self._inbox.transact(arrival.step)):
+        while floor := await _patiently(lambda: self._step(arrival)):
             arrival.floor = floor
         return None
 

@@ -143,17 +143,17 @@ class Arrival:
         paths, type = sorted(required), required.get("type")
         # The type only narrows what is looked at, so one that no event can have is left out.
         type = type if isinstance(type, str) and type.isprintable() and len(type) <= 512 else ""
-        self._shape = _Shape(type, paths, digest((type, paths)))
-        self._key = self._shape.key([required[path] for path in paths])
+        self.shape = _Shape(type, paths, digest((type, paths)))
+        self.key = self.shape.key([required[path] for path in paths])
 
-    async def step(self, transaction: Transaction, post: Post) -> int | None:
+    async def step(self, transaction: Transaction, post: Post, last: int) -> int | None:
         """Answer it or store it. If a page was not enough for that, returns the next `floor`."""
-        wait, last = self._wait, await event_log.lock(transaction)
+        wait = self._wait
         rows = await transaction.query(
             "SELECT (SELECT indexed_from FROM event_shapes WHERE id = $2),"
             " (SELECT max(number) FROM event_takes WHERE branch = $3 AND pattern = $4)"
             " FROM tokens WHERE token = $1 AND event_key IS NULL",
-            *(self._token, self._shape.id, wait.branch, digest(wait.pattern)),
+            *(self._token, self.shape.id, wait.branch, digest(wait.pattern)),
         )
         if not rows:  # it was stored, answered or withdrawn already
             return None
@@ -164,7 +164,7 @@ class Arrival:
         if unfiled and await self._file_earlier(transaction, floor, indexed_from or last + 1):
             return floor
         if floor <= last:
-            arguments = (floor, wait.branch, self._key, self._shape.id)
+            arguments = (floor, wait.branch, self.key, self.shape.id)
             entries, more = await event_log.read(transaction, _CANDIDATES, *arguments, limit=LOOK)
             for entry in entries:
                 if self._matches(entry.document) and entry.identity != self._cause:
@@ -172,15 +172,39 @@ class Arrival:
                     return None
             if more:
                 return entries[-1].number + 1
-        transaction.write(_SET_WAIT, [(self._token, self._key, encode(wait))])
+        self.store(transaction)
         return None
+
+    def store(self, transaction: Transaction) -> None:
+        transaction.write(_SET_WAIT, [(self._token, self.key, encode(self._wait))])
 
     async def _file_earlier(self, transaction: Transaction, floor: int, before: int) -> bool:
         """Returns whether more are left."""
-        shape = self._shape
+        shape = self.shape
         entries, more = await event_log.read_back(transaction, shape.type, floor, before)
         rows = [(key, entry.number) for entry in entries for key in shape.keys(entry)]
         transaction.write(_FILE, rows)
         indexed_from = entries[-1].number if more else min(floor, before)
         transaction.write(_SET_SHAPE, [(shape.id, shape.type, encode(shape.paths), indexed_from)])
         return more
+
+
+async def arrive(transaction: Transaction, post: Post, arrivals: list[Arrival]) -> list[int | None]:
+    """A `step` of each. Most come before their event, which three queries show for them all."""
+    last = await event_log.lock(transaction)
+    shapes = list({each.shape.id for each in arrivals})
+    sql = "SELECT id, indexed_from FROM event_shapes WHERE id = ANY($1)"
+    filed_from = {row[0]: row[1] for row in await transaction.query(sql, shapes)}
+    sql = "SELECT key FROM event_keys WHERE key = ANY($1) AND number >= $2 LIMIT $3"
+    keys, floor = shapes + [each.key for each in arrivals], min(each.floor for each in arrivals)
+    rows = await transaction.query(sql, keys, floor, len(keys))
+    with_events = {row[0] for row in rows} if len(rows) < len(keys) else set(keys)
+    floors: list[int | None] = []
+    for each in arrivals:
+        filed = filed_from.get(each.shape.id, event_log.END) <= each.floor
+        if filed and with_events.isdisjoint((each.key, each.shape.id)):
+            each.store(transaction)
+            floors.append(None)
+        else:
+            floors.append(await each.step(transaction, post, last))
+    return floors

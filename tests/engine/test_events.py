@@ -225,3 +225,20 @@ async def test_a_task_waits_for_the_end_of_another_execution(world):
     waiter = await world.start(machine(Join=awaits(ended, OutputPath="$.output")), "job-1")
     await world.start(machine(Work=pass_(Result=42)), name="job-1")
     assert await waiter.output() == 42
+
+
+async def test_of_many_waits_that_arrive_at_once_each_gets_its_event_early_or_late(world):
+    pay = awaits({"type": ["paid"], "data": {"order.$": "States.Array($)"}})
+    each = {"Type": "Map", "ItemProcessor": machine(Pay=pay), "Next": "Done"}
+    rest = {"Type": "Wait", "Seconds": 1, "Next": "Each"}
+    states = {"Rest": rest, "Each": each, "Done": {"Type": "Succeed"}}
+    name = await world.deploy({"StartAt": "Rest", "States": states})
+    for orders in (range(30), range(30, 60)):  # the second time, the shape is known
+        run = await world.start(name, list(orders))
+        for order in orders[::3]:
+            await publish(world, "paid", {"order": order})
+        await world.advance(seconds=1)
+        await stored_waits(world, 20)
+        for order in orders:
+            await publish(world, "paid", {"order": order, "late": True})
+        assert [each.get("late", False) for each in await run.output()] == [False, True, True] * 10
