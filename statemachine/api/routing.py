@@ -44,7 +44,7 @@ class Route:
     method: str
     path: str
     handler: Handler
-    responses: dict[int, type[BaseModel] | None]
+    responses: dict[int, type | None]
     role: Role | None  # the least that may call it; None needs no token
     parameters: dict[str, Any]
     audited: bool = False
@@ -113,7 +113,7 @@ class Routes(list[Route]):
         self,
         method: str,
         path: str,
-        responses: dict[int, type[BaseModel] | None],
+        responses: dict[int, type | None],
         *,
         public: bool = False,
         role: Role | None = None,
