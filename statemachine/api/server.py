@@ -9,6 +9,7 @@ from ssl import SSLContext
 from aiohttp import web
 
 from statemachine.api.app import make_app
+from statemachine.api.problems import listener_log
 from statemachine.api.sessions import SignInLink
 from statemachine.engine.clock import Clock
 from statemachine.engine.engine import Engine
@@ -55,6 +56,7 @@ async def serving(
             runner = web.AppRunner(
                 app,
                 access_log=None,
+                logger=listener_log,
                 handler_cancellation=True,
                 shutdown_timeout=2,
                 auto_decompress=False,

@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 
 SLICE = 0.002  # seconds of interpreting that one signal gets
 TURN = 0.004  # seconds that the executions with more to do share during each commit
+# Any other execution waits out two turns for each of its steps. So beside others a turn is this
+# brief, and longer only as they are many and would crowd it out.
+BRIEF, PER_OTHER = 0.0004, 0.00005
 
 
 class Node:
@@ -66,6 +69,7 @@ class Node:
         self.poll_now = asyncio.Event()
         self._dirty: dict[Live, None] = {}
         self._busy: dict[Live, None] = {}
+        self._turn = TURN
 
     def admit(self, live: Live) -> None:
         self.resident[live.id] = live
@@ -144,11 +148,13 @@ class Node:
     def _take_turns(self) -> None:
         busy = list(self._busy)
         for live in busy:
-            self.signal(live, self._go_on, live, TURN / len(busy))
+            self.signal(live, self._go_on, live, self._turn / len(busy))
 
     def take(self) -> list[Unit]:
         # One turn a commit bounds what piles up, and the turn is taken while the disk works.
         if self._busy:
+            others = len(self._dirty.keys() - self._busy.keys())
+            self._turn = min(TURN, BRIEF + others * PER_OTHER if others else self._turn * 1.25)
             asyncio.get_running_loop().call_soon(self._take_turns)
         dirty, self._dirty = self._dirty, {}
         units: list[Unit] = []

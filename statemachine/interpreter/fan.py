@@ -170,7 +170,8 @@ def _complete(run: Run, frame: Frame, state: State, fan: Fan) -> None:
         frame, f"{state.type}StateSucceeded", {"failed": len(failures)} if failures else None
     )
     # What failed or was skipped yields null in a graph; a tolerated item yields its error.
-    absent = {} if graph else {index: failure.as_object() for index, failure in failures.items()}
-    wanted = range(0 if state.ignores_result else fan.total)
-    output = [results[index].data if index in results else absent.get(index) for index in wanted]
+    output = list(map(results.get, range(0 if state.ignores_result else fan.total)))
+    if output and not graph:
+        for index, failure in failures.items():
+            output[index] = results.get(index, failure.as_object())
     finish(run, frame, state, output)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from statemachine.interpreter.frames import Failure
-from statemachine.interpreter.values import Held
 from statemachine.language.data import Json
 from statemachine.language.program import Vertex
 
@@ -68,14 +67,14 @@ class Graph:
         self._outcomes[index] = ("SKIPPED", next((each for each in failures if each), None))
         return True
 
-    def dependencies(self, index: int, results: Mapping[int, Held]) -> dict[str, Json]:
+    def dependencies(self, index: int, results: Mapping[int, Json]) -> dict[str, Json]:
         """`$$.Dependencies` for one of them."""
         found = {}
         for need in self.vertices[index][1]:
             status, failure = self._outcomes.get(need, ("RUNNING", None))
             found[self.vertices[need][0]] = {
                 "Status": status,
-                "Output": results[need].data if need in results else None,
+                "Output": results.get(need),
                 "Error": failure.error if failure else None,
                 "Cause": failure.cause if failure else None,
             }

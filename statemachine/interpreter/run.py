@@ -41,7 +41,7 @@ class Gathered:
 
     def __init__(self) -> None:
         self.children: dict[int, Frame] = {}
-        self.results: dict[int, Held] = {}
+        self.results: dict[int, Json] = {}
         self.size = 0
         self.unsaved: list[tuple[int, Held]] = []
         self.chunks: list[int] = []  # where the saved ones are
@@ -143,7 +143,7 @@ class Run:
     def record(self, frame: Frame, index: int, result: Held) -> int:
         """Keep a result. Returns the size of all that the frame has, as a JSON array."""
         gathered = self.gathered[frame.id]
-        gathered.results[index] = result
+        gathered.results[index] = result.data
         gathered.unsaved.append((index, result))
         gathered.size += size_of(result) + 1
         self.unsaved.add(frame.id)
@@ -151,7 +151,7 @@ class Run:
 
     def results(self, frame: Frame) -> list[Json]:
         results = self.gathered[frame.id].results
-        return [results[index].data for index in sorted(results)]
+        return [results[index] for index in sorted(results)]
 
     def clear(self, frame: Frame) -> None:
         """Forget all below a frame. Nothing there may be running."""

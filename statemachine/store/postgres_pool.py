@@ -48,6 +48,7 @@ def _settings(lease: float, has_lz4: bool) -> dict[str, str]:
         # Every query here has an index. The busy tables swing between empty and large faster
         # than statistics follow, and a plan made while one was empty would scan all of it.
         "enable_seqscan": "off",
+        "enable_bitmapscan": "off",
         "enable_hashjoin": "off",
         "enable_mergejoin": "off",
         "jit": "off",
