@@ -1,6 +1,6 @@
 """Each feature through each interface, at a usual size and at ten times that.
 
-python -m benchmarks.wide [ROW ...] [--through INTERFACE ...] [--postgres] [--cpu] [--scale N]
+python -m benchmarks.wide [ROW ...] [--through INTERFACE ...] [--postgres] [--cpu] [--runs N]
 
 A cell has the milliseconds at both sizes, and then how the time per unit grew: up to 1 is linear.
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -21,7 +22,9 @@ from tests.support.process import ServerProcess
 
 
 def cpu_seconds():
-    """Of all that this process has started: the server, its workers, PostgreSQL and commands."""
+    """Of the server, its workers, PostgreSQL and the CLI. Shell tasks' processes are missed, as
+    no parent collects their times.
+    """
     own = psutil.Process()
     total = sum(own.cpu_times()[2:4])
     for process in own.children(recursive=True):
@@ -33,34 +36,42 @@ def cpu_seconds():
 class Timer:
     def __init__(self, clock):
         self._clock = clock
+        self.times = []
 
     def __enter__(self):
         self._began = self._clock()
 
     def __exit__(self, *error):
-        self.ms = 1000 * (self._clock() - self._began)
+        self.times.append(1000 * (self._clock() - self._began))
 
 
-def cell(feature, way, size, clock):
-    usual, tenfold = Timer(clock), Timer(clock)
-    feature.measure(way, size, usual)
-    feature.measure(way, 10 * size, tenfold)
-    growth = f"{tenfold.ms / usual.ms / 10:.1f}" if usual.ms else "?"
-    return f"{usual.ms:,.0f} → {tenfold.ms:,.0f} ({growth})"
+def cell(feature, way, size, options):
+    clock = cpu_seconds if options.cpu else time.perf_counter
+    timers = {size: Timer(clock), 10 * size: Timer(clock)}
+    for _ in range(options.runs):
+        for each, timer in timers.items():
+            feature.measure(way, each, timer)
+    usual, tenfold = (median(timer.times) for timer in timers.values())
+    growth = f"{tenfold / usual / 10:.1f}" if usual else "?"
+    return f"{usual:,.0f} → {tenfold:,.0f} ({growth})"
 
 
 def table(options, url, folder):
-    clock = cpu_seconds if options.cpu else time.perf_counter
+    def warm(feature, interface):
+        """What the server loads at a first use is no part of any one cell."""
+        feature.measure(INTERFACES[interface](url, folder), feature.size, nullcontext())
+
+    for name in options.through:
+        warm(FEATURES["small"], name)
     titles = [INTERFACES[name].title for name in options.through]
     print("|", " | ".join(["Feature", "Size", *titles]), "|")
     print("|---|" + "--:|" * (1 + len(titles)))
     for row in options.rows or FEATURES:
         feature = FEATURES[row]
         size = feature.size * options.scale
-        # What the server loads at a feature's first use is no part of any one interface's time.
-        feature.measure(INTERFACES["rest"](url, folder), feature.size, nullcontext())
+        warm(feature, "rest")
         cells = [
-            cell(feature, INTERFACES[name](url, folder), size, clock)
+            cell(feature, INTERFACES[name](url, folder), size, options)
             if name in feature.interfaces
             else ""
             for name in options.through
@@ -76,6 +87,7 @@ def main():
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     parser.add_argument("--postgres", action="store_true", help="in place of SQLite")
     parser.add_argument("--cpu", action="store_true", help="CPU time, in place of the clock's")
+    parser.add_argument("--runs", type=int, default=1, help="a cell has their medians")
     parser.add_argument("--scale", type=int, default=1, help="multiplies both sizes")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(FEATURES):
