@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 INTERVAL = 0.2  # seconds between polls
 ANYONE = 0.3  # this long before an execution is due, it no longer matters whose share it is
 LINGER = 2.0  # an execution stays this long after its last signal, as more often follow
+CROWD = 2000  # with more than this in memory, each stays so much shorter
 BATCH = 500
 UNBORN = 60.0  # mail can come just before its execution's first commit, so it is kept this long
 
@@ -246,10 +247,11 @@ class Poller:
 
     def _sweep(self) -> None:
         node, now = self._node, self._node.clock.now()
-        for live in [live for live in node.resident.values() if now - live.run.now > LINGER]:
+        least = LINGER / max(len(node.resident) / CROWD, 1)
+        for live in [live for live in node.resident.values() if now - live.run.now > least]:
             run = live.run
-            linger = min(LINGER + run.frame_count / 100, 60)  # a wide Map costs more to reload
-            if now - run.now > linger and node.is_idle(live):
+            reload = min(run.frame_count / 100, 60)  # a wide Map costs more to take up again
+            if now - run.now > least + reload and node.is_idle(live):
                 due = run.due()
-                if due is None or due - now > linger + LOOKAHEAD:
+                if due is None or due - now > LINGER + reload + LOOKAHEAD:
                     node.park(live)
