@@ -5,7 +5,6 @@ python -m benchmarks.chaos [--executions 100000] [--seed 1]
 The seed fixes the faults and their order. The timing is the machine's.
 """
 
-import argparse
 import asyncio
 import json
 import tempfile
@@ -17,6 +16,7 @@ from random import Random
 
 import aiohttp
 
+from benchmarks.stage import command_line
 from statemachine.interpreter.saving import read_events
 from statemachine.interpreter.values import Wanted
 from statemachine.language.timestamps import parse_timestamp
@@ -204,7 +204,7 @@ async def run(folder, count, seed, pause=0.0):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--executions", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=1)
     options, began = parser.parse_args(), time.monotonic()

@@ -48,14 +48,12 @@ async def _in_sqlite(file, pairs, owned):
 
 
 async def _in_postgres(url, pairs, owned):
-    # Joins that keep the order of the copies, so that rows lie as if they had been run.
-    in_order = {"enable_mergejoin": "off", "enable_hashjoin": "off", "jit": "off"}
-    connection = await asyncpg.connect(url, server_settings=in_order)
-    await connection.execute('CREATE TEMP TABLE copies (copy TEXT, original TEXT COLLATE "C")')
+    connection = await asyncpg.connect(url, server_settings={"work_mem": "1GB", "jit": "off"})
+    await connection.execute('CREATE TEMP TABLE copies (copy TEXT COLLATE "C", original TEXT)')
     await connection.copy_records_to_table("copies", records=pairs)
     await connection.execute("ANALYZE copies")
     for sql in (_EXECUTIONS.format(renamed=_RENAMED_IN_POSTGRES), *owned):
-        await connection.execute(sql)
+        await connection.execute(sql + " ORDER BY copy")  # so that rows lie as if they had run
     if len(pairs) > 10_000:
         await connection.execute("VACUUM ANALYZE")  # as autovacuum would have, along the way
     await connection.close()

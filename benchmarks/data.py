@@ -6,34 +6,28 @@ python -m benchmarks.data
 import asyncio
 import json
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import asyncpg
 
-from tests.support.postgres import Postgres
-from tests.support.process import ServerProcess
-from tests.support.states import choice, machine, pass_, task
-from tests.support.world import Api
+from benchmarks.stage import INC, chain, staged
+from tests.support.states import choice, machine, pass_
 
 ROUNDS = 20
-STEPS = "def inc(x: int) -> int:\n    return x + 1\n"
-INC = "python:steps:inc"
 
 # Both go round a task, a Pass that reshapes the document, and a Choice.
 JSONPATH = machine(
-    Inc=task(INC, InputPath="$.n", ResultPath="$.n"),
+    Inc=INC | {"InputPath": "$.n", "ResultPath": "$.n"},
     Shape=pass_(Parameters={"n.$": "$.n", "rows.$": "$.rows", "first.$": "$.rows[0].id"}),
     More=choice({"Variable": "$.n", "NumericLessThan": ROUNDS, "Next": "Inc"}, "Done"),
     Done=pass_(OutputPath="$.n"),
 )
 JSONATA = {"QueryLanguage": "JSONata"} | machine(
-    Inc=task(
-        INC,
-        Arguments="{% $states.input.n %}",
-        Output="{% $merge([$states.input, {'n': $states.result}]) %}",
-    ),
+    Inc=INC
+    | {
+        "Arguments": "{% $states.input.n %}",
+        "Output": "{% $merge([$states.input, {'n': $states.result}]) %}",
+    },
     Shape=pass_(
         Output={
             "n": "{% $states.input.n %}",
@@ -65,14 +59,14 @@ async def compare_languages(api):
         print(f"{size:>9,} B: JSONPath {path:.1f} ms, JSONata {nata:.1f} ms ({nata / path:.2f}x)")
 
 
-async def measure_storage(api, url):
-    connection = await asyncpg.connect(url)
+async def measure_storage(api):
+    connection = await asyncpg.connect(api.store)
 
     async def totals():
         sizes = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
         return [int(total) for total in await connection.fetchrow(sizes)]
 
-    name = await api.deploy(machine(**{f"Step{n}": task(INC) for n in range(10)}))
+    name = await api.deploy(chain(10))
     before = await totals()
 
     async def client():
@@ -99,19 +93,11 @@ async def measure_storage(api, url):
     await connection.close()
 
 
-async def against(folder, database, measure, *arguments):
-    with ServerProcess(folder, database) as server:
-        (server.workspace / "steps.py").write_text(STEPS)
-        api = Api(server.url)
-        async with api.http:
-            await measure(api, *arguments)
-
-
 async def main():
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        await against(Path(folder, "sqlite"), None, compare_languages)
-        url = postgres.new_database()
-        await against(Path(folder, "postgres"), url, measure_storage, url)
+    async with staged() as stage:
+        await compare_languages(stage)
+    async with staged(postgres=True) as stage:
+        await measure_storage(stage)
 
 
 if __name__ == "__main__":

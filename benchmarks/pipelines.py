@@ -2,27 +2,22 @@
 
 Growth is linear if the cost of each branch or target stays level.
 
-python -m benchmarks.pipelines [SCALE]
+python -m benchmarks.pipelines [--scale 1]
 """
 
-import logging
-import sys
-import tempfile
+import asyncio
 import time
-from pathlib import Path
 
-from statemachine.cli.process import run_engine
-from statemachine.engine.clock import Clock
+from benchmarks.stage import command_line, staged
 from tests.support.states import machine, map_, parallel, task
-from tests.support.world import World
 
 SIZES = (0.1, 1, 4)
 STEPS = """
-    def nothing():
-        pass
+def nothing():
+    pass
 
-    def touch(path):
-        open(path, "w").close()
+def touch(path):
+    open(path, "w").close()
 """
 
 
@@ -32,47 +27,43 @@ def dag(size):
         {
             "Name": f"b{n}",
             "DependsOn": sorted({f"b{n // 2}", f"b{n // 3}"}) if n else [],
-            "Resource": "python:steps:nothing",
+            "Resource": "python:files:nothing",
         }
         for n in range(size)
     ]
     return machine(All=parallel(*branches))
 
 
-async def timed(world, name, input=None):
-    began, cpu = time.perf_counter(), time.process_time()
-    execution = await world.start(name, input)
+async def report(stage, what, size, name, input=None):
+    began, cpu = time.perf_counter(), stage.cpu_seconds()
+    execution = await stage.start(name, input)
     await execution.output(3600)
-    return execution, time.perf_counter() - began, time.process_time() - cpu
-
-
-def report(what, size, seconds, cpu):
-    each = f"{seconds / size * 1e6:7.0f} µs each, {cpu / size * 1e6:5.0f} µs of the server's CPU"
+    seconds, cpu = time.perf_counter() - began, stage.cpu_seconds() - cpu
+    each = f"{seconds / size * 1e6:7.0f} µs each, {cpu / size * 1e6:5.0f} µs of CPU"
     print(f"{what:<16}{size:>7,} {seconds:8.2f} s {each}")
+    return execution
 
 
 async def main(scale):
-    with tempfile.TemporaryDirectory() as folder:
-        async with World(Path(folder), None, Clock()) as world:
-            world.write("steps.py", STEPS)
-            await world.output(dag(10))  # starts the workers
-            for size in (int(1000 * scale * each) for each in SIZES):
-                _, *times = await timed(world, await world.deploy(dag(size)))
-                report("DAG branches", size, *times)
+    async with staged() as stage:
+        workspace = stage.server.workspace
+        (workspace / "files.py").write_text(STEPS)
+        await stage.output(dag(10))  # starts the workers
+        for size in (int(1000 * scale * each) for each in SIZES):
+            await report(stage, "DAG branches", size, await stage.deploy(dag(size)))
 
-            make = task("python:steps:touch", Sources=["steps.py"], TargetsPath="$")
-            name = await world.deploy(machine(Each=map_(machine(Make=make))))
-            for size in (int(10_000 * scale * each) for each in SIZES):
-                (world.workspace / str(size)).mkdir()
-                paths = [f"{size}/{n}" for n in range(size)]
-                _, *times = await timed(world, name, paths)
-                report("targets made", size, *times)
-                rerun, *times = await timed(world, name, paths)
-                report("targets skipped", size, *times)
-                history = await world.every(rerun.path + "/history", data="false")
-                assert sum("skipped" in event["details"] for event in history) == size
+        make = task("python:files:touch", Sources=["files.py"], TargetsPath="$")
+        name = await stage.deploy(machine(Each=map_(machine(Make=make))))
+        for size in (int(10_000 * scale * each) for each in SIZES):
+            (workspace / str(size)).mkdir()
+            paths = [f"{size}/{n}" for n in range(size)]
+            await report(stage, "targets made", size, name, paths)
+            rerun = await report(stage, "targets skipped", size, name, paths)
+            history = await stage.every(rerun.path + "/history", data="false")
+            assert sum("skipped" in event["details"] for event in history) == size
 
 
 if __name__ == "__main__":
-    # As `serve` does, which also sets how often garbage is collected.
-    run_engine(main(float(sys.argv[1]) if sys.argv[1:] else 1), logging.WARNING)
+    parser = command_line(__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    asyncio.run(main(parser.parse_args().scale))

@@ -2,8 +2,9 @@
 
 python -m benchmarks.soak [--minutes 20] [--clients 32]
 
-Sizes are each minute's highest. The first third is left out of the verdict, as the tables take a
-few rounds of autovacuum to fill. A figure is flat if the last third is within 10% of the second.
+Sizes are each minute's highest. The verdict leaves out the first third, as the tables take a few
+rounds of autovacuum to fill. A figure is flat if the last third is at most 10% worse than the
+second: a rate by its mean, and a size by its highest, since each vacuum can shorten a table's file.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from tests.support.world import Execution
 RETENTION = 60  # seconds
 SAMPLES = 12  # in a minute
 FLAT = 0.1
+THROUGHPUT = "executions a second"
 
 DEFINITIONS = {
     "chain": chain(5),
@@ -134,13 +136,13 @@ async def watch(stage, database, minutes):
         for sample in range(1, SAMPLES + 1):
             await asyncio.sleep(began + 60 * (minute + sample / SAMPLES) - time.monotonic())
             rows = await database.fetch(_SIZES)
-            sizes |= Counter({row[0]: (row[1] + row[2]) / 1e6 for row in rows})
+            sizes |= Counter({f"{row[0]} (MB)": (row[1] + row[2]) / 1e6 for row in rows})
             peaks["memory (MB)"] = max(peaks["memory (MB)"], sum(stage.megabytes()))
             for column, name in enumerate(("tables (MB)", "indexes (MB)"), 1):
                 peaks[name] = max(peaks[name], sum(row[column] for row in rows) / 1e6)
         before, spent = ended, cpu
         ended, cpu = await count_ended(stage), stage.cpu_seconds()
-        rates = {"executions a second": (ended - before) / 60}
+        rates = {THROUGHPUT: (ended - before) / 60}
         rates["CPU for each (ms)"] = (cpu - spent) * 1000 / (ended - before)
         figures.append(rates | peaks | {"oldest kept (s)": await oldest_age(database)})
         tables.append(sizes)
@@ -168,20 +170,25 @@ def shown(value):
 
 
 def thirds(rows, name):
-    third = max(len(rows) // 3, 1)
-    return [mean(row[name] for row in part) for part in (rows[-2 * third :][:third], rows[-third:])]
+    third, summary = max(len(rows) // 3, 1), max if name.endswith("(MB)") else mean
+    values = [row[name] for row in rows]
+    return name, summary(values[-2 * third :][:third]), summary(values[-third:])
 
 
 def judge(figures, tables):
     """Prints the verdict, and returns whether all is flat."""
-    lines = [(name, *thirds(figures, name)) for name in list(figures[0])[:-1]]
+    lines = [thirds(figures, name) for name in list(figures[0])[:-1]]
     # The totals could hide a small table that only grows.
-    each_table = [(f"{name} (MB)", *thirds(tables, name)) for name in tables[-1]]
+    each_table = [thirds(tables, name) for name in tables[-1]]
     lines += [(name, second, last) for name, second, last in each_table if last > 1.5 * second + 1]
     print("\n| | second third | last third | change |\n|---|--:|--:|--:|")
     for name, second, last in lines:
         print(f"| {name} | {shown(second)} | {shown(last)} | {last / second - 1:+.1%} |")
-    moved = [name for name, second, last in lines if abs(last / second - 1) > FLAT]
+    moved = [
+        name
+        for name, second, last in lines
+        if (1 - last / second if name == THROUGHPUT else last / second - 1) > FLAT
+    ]
     print(f"\nNot flat: {', '.join(moved)}" if moved else "\nAll flat")
     return not moved
 
@@ -198,8 +205,10 @@ async def main(minutes, clients):
             for client in running:
                 client.cancel()
         await database.close()
-        print(stage.server.log.read_text()[-2000:], file=sys.stderr)
-    return judge(figures, tables)
+        log = stage.server.log.read_text().splitlines()
+    errors = [line for line in log if '"level": "error"' in line]
+    print(*errors[:20], sep="\n", end="", file=sys.stderr)
+    return judge(figures, tables) and not errors
 
 
 if __name__ == "__main__":

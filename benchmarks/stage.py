@@ -59,12 +59,12 @@ def _each(processes, read):
 
 
 @asynccontextmanager
-async def staged(postgres=False, flags=()):
-    """`statemachine serve`, on a copy of the benchmarks' workspace."""
+async def staged(postgres=False, **options):
+    """`statemachine serve`, on a copy of the benchmarks' workspace. It takes `flags` and `env`."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(WORKSPACE, folder / "workspace")
         database = stack.enter_context(Postgres()).new_database() if postgres else None
-        stage = Stage(stack.enter_context(ServerProcess(folder, database, flags=flags)), database)
+        stage = Stage(stack.enter_context(ServerProcess(folder, database, **options)), database)
         async with stage.http:
             yield stage

@@ -3,17 +3,13 @@
 python -m benchmarks.ui [--executions N] [--items N]
 """
 
-import argparse
-import random
-import sqlite3
+import asyncio
 import statistics
 import tempfile
-import time
-from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
-from statemachine.engine.clock import Ids
+from benchmarks.copies import copy_executions
+from benchmarks.stage import command_line
 from tests.support.browser import Site, chromium, compile_ui
 from tests.support.states import choice, fail, machine, map_, pass_
 
@@ -27,24 +23,13 @@ CHECK = machine(
 )
 
 
-def copy_executions(site, count):
-    """Copies of real executions' rows, ten a second, as running them all would take minutes."""
+def fill(site, count):
     site.deploy("orders", CHECK)
     site.deploy("unused", CHECK)  # finding none of its runs must not read all the others
     good, bad = (site.run("orders", {"ok": ok})["id"] for ok in (True, False))
     site.kill()
-    at = time.time() - count / 10 - 60
-    ids = Ids(SimpleNamespace(now=lambda: at), random.Random(0))
-    sql = (
-        "INSERT INTO executions (id, definition, map_run, identity, input, status, ending)"
-        " SELECT ?1, definition, map_run, CAST(replace(CAST(identity AS TEXT), id, ?1) AS BLOB),"
-        " input, status, ending FROM executions WHERE id = ?2"
-    )
-    [file] = site.data.glob("*.db")
-    with closing(sqlite3.connect(file)) as database, database:
-        for number in range(count - 2):
-            at += 0.1
-            database.execute(sql, (ids.new(), good if number % 1000 else bad))
+    originals = [good if number % 1000 else bad for number in range(count - 2)]
+    asyncio.run(copy_executions(site.data / "statemachine.db", originals, tables=()))
     site.start()
 
 
@@ -79,14 +64,14 @@ def measure(site, browser, what, path, ready):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--executions", type=int, default=1_000_000)
     parser.add_argument("--items", type=int, default=100_000)
     options = parser.parse_args()
     if reason := compile_ui():
         raise SystemExit(f"the UI cannot be compiled: {reason}")
     with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site:
-        copy_executions(site, options.executions)
+        fill(site, options.executions)
         wide = f"/ui/executions/{run_map(site, options.items)}"
         many, row = f"{options.executions:,} executions", ("tbody tr", "orders")
         with chromium() as browser:
