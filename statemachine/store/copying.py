@@ -43,14 +43,14 @@ async def back_up(url: str | None, folder: Path, to: Path) -> None:
 
 async def restore(backup: Path, url: str | None, folder: Path) -> None:
     """Into a store that has never been used, so that nothing is overwritten."""
-    if not backup.is_file():
-        raise StoreError(f"there is no file {backup}; give one that `statemachine backup` wrote")
-    with _writing_in(folder):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # SQLite would play a log that was left behind into the restored file, and ruin it.
     for file in (folder / FILE, folder / f"{FILE}-wal") if url is None else ():
         if file.exists():
             raise StoreError(f"{file} exists; restore into a new --data folder")
+    if not backup.is_file():
+        raise StoreError(f"there is no file {backup}; give one that `statemachine backup` wrote")
+    with _writing_in(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _scratch(folder) as scratch:
         _snapshot(backup, scratch / FILE)
         await (await open_database(None, scratch)).close()  # brings an older one up to date
