@@ -1,5 +1,7 @@
 """The `statemachine` command. Help loads no command, and a command loads only what it needs."""
 
+import atexit
+import gc
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 
@@ -113,3 +115,4 @@ def main() -> None:
 
     Every flag is also a variable: --max-state-bytes is STATEMACHINE_MAX_STATE_BYTES.
     """
+    atexit.register(gc.freeze)  # the last collection would be a sixth of a short command

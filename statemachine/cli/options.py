@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import click
-
-from statemachine.engine.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,6 +48,10 @@ def data_option(help: str) -> Callable[[F], F]:
 
 def settings_options(command: F) -> F:
     """The flags for `Settings`, under the names of its fields."""
+    from dataclasses import fields
+
+    from statemachine.engine.settings import Settings
+
     for field in reversed(fields(Settings)):
         if help := field.metadata.get("help"):
             # With no time at all for a lease or an expression, nothing could run.

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
+from json import dumps
 from typing import Any, TypeAlias
 
 import click
@@ -14,6 +15,7 @@ from statemachine.cli.options import F, option
 Columns: TypeAlias = Mapping[str, str | Callable[[Any], object]]
 
 _WIDEST = 80  # characters of a table's cell
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 _COLOURS = {"SUCCEEDED": "green", "FAILED": "red", "TIMED_OUT": "red", "RUNNING": "cyan"}
 
 
@@ -41,12 +43,12 @@ def note(text: str) -> None:
 
 
 def as_json(value: Any, indent: int | None = 2) -> str:
-    from json import dumps
+    text = dumps(value, indent=indent, ensure_ascii=False)
+    return _NOT_ASCII.sub(_escaped, text)
 
-    def escaped(run: re.Match[str]) -> str:
-        return run[0] if run[0].isprintable() else dumps(run[0])[1:-1]
 
-    return re.sub(r"[^\x00-\x7e]+", escaped, dumps(value, indent=indent, ensure_ascii=False))
+def _escaped(run: re.Match[str]) -> str:
+    return run[0] if run[0].isprintable() else dumps(run[0])[1:-1]
 
 
 def cell(value: object) -> str:
