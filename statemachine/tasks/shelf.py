@@ -100,8 +100,10 @@ def _piece(start: int, path: Path) -> bytes:
 
 
 def _range(start: int, client: Any, bucket: str, key: str) -> bytes:
+    from statemachine.tasks.items.s3 import get_whole
+
     span = f"bytes={start}-{start + PIECE - 1}"
-    return bytes(client.get_object(Bucket=bucket, Key=key, Range=span)["Body"].read())
+    return bytes(get_whole(client, Bucket=bucket, Key=key, Range=span)["Body"])
 
 
 def _remove_folder(folder: Path) -> None:

@@ -8,6 +8,7 @@ import uuid
 from functools import cache
 
 import pytest
+from botocore.response import StreamingBody
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -284,6 +285,18 @@ async def test_s3_objects_stream_and_notice_a_change(run, bucket, small_pages, m
     bucket("n.jsonl", "9\n" * 7)
     for _ in ("the open stream", "a new one"):
         assert "it changed" in (await run.page(GET, arguments, JSONL, first["Cursor"]).failure())[1]
+
+
+async def test_a_range_that_is_cut_short_is_fetched_again(run, bucket):
+    cuts = [1, 2]
+
+    def cut(parsed, **_):
+        if cuts and cuts.pop():
+            parsed["Body"] = StreamingBody(io.BytesIO(b"1"), content_length=4)
+
+    run.clients().get("s3", None, retries=s3.RETRIES).meta.events.register("after-call.s3", cut)
+    assert await run.items(GET, bucket("n.jsonl", "1\n2\n"), JSONL) == [1, 2]
+    assert not cuts
 
 
 async def test_s3_listings_and_flattening(run, bucket, small_pages):

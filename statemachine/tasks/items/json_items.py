@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import TextIO
 
-from statemachine.language.data import MAX_DEPTH, Json, parse
+from statemachine.language.data import MAX_DEPTH, Json, depth, parse
 from statemachine.language.documents import syntax_problem
 from statemachine.tasks.items.places import DataError
 
@@ -104,7 +104,9 @@ class _Document:
         if not self.peek():
             raise self.error("there is no JSON here; an empty list is written []")
         if self.peek() not in "[{":
-            raise self.error("items must be in a JSON array or object; check ItemsPointer")
+            start = self._buffer[self._at : self._at + 20].partition("\n")[0]
+            cause = f"items must be in a JSON array or object, but here stands {start!r}"
+            raise self.error(f"{cause}; remove what is not JSON, or check ItemsPointer")
         found = False
         for key in self._members():
             if not steps:
@@ -170,6 +172,9 @@ class _Document:
                 near_end = error.pos + _MARGIN > len(self._buffer)
                 if (near_end or error.msg.startswith("Unterminated")) and self._fill():
                     continue
+                # How deep the scanner goes before it gives up differs between Pythons.
+                if depth(self._buffer[self._at : error.pos].encode()) > MAX_DEPTH:
+                    raise self._too_deep() from None
                 problem = syntax_problem(self._buffer, error)
                 cause = re.sub(
                     r" at column \d+", "", problem.cause
@@ -189,8 +194,8 @@ class _Document:
         size, self._at = end - self._at, end
         return value, size
 
-    def _skip(self, depth: int = 0) -> None:
-        if depth > MAX_DEPTH:
+    def _skip(self, level: int = 0) -> None:
+        if level > MAX_DEPTH:
             raise self._too_deep()
         if self.peek() not in ("[", "{"):
             self._value()
@@ -199,7 +204,7 @@ class _Document:
             self._at = _scan(self._buffer, self._at)[1]
         except (ValueError, RecursionError):  # it goes on past the buffer, or has a fault to place
             for _ in self._members():
-                self._skip(depth + 1)
+                self._skip(level + 1)
 
     def _fill(self) -> bool:
         """Leaves every position as it was if the file has no more."""

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -51,19 +52,13 @@ class Bucket:
     def write(self, name: str, data: bytes) -> None:
         self.call("put_object", Key=name, Body=data)
 
-    def call(self, method: str, retries: int = RETRIES, **request: Any) -> Any:
+    def call(self, method: str, **request: Any) -> Any:
         request |= self._given("ExpectedBucketOwner", "RequestPayer")
         try:
             # Reads, and writes of the same bytes, are safe to repeat; a Map has no way to ask.
             client = self._clients.get("s3", self._credentials, retries=RETRIES)
-            response = getattr(client, method)(Bucket=self._name, **request)
-            if "Body" in response:
-                try:
-                    response["Body"] = response["Body"].read()
-                except BotoCoreError:  # botocore's own retries end with the headers
-                    if not retries:
-                        raise
-                    return self.call(method, retries - 1, **request)
+            send = partial(get_whole, client) if method == "get_object" else getattr(client, method)
+            response = send(Bucket=self._name, **request)
         except ClientError as error:
             code = error.response["Error"].get("Code")
             if code == "InvalidRange":  # an empty object has no first byte
@@ -75,6 +70,17 @@ class Bucket:
 
     def _given(self, *names: str) -> dict[str, Json]:
         return {name: self._arguments[name] for name in names if name in self._arguments}
+
+
+def get_whole(client: Any, retries: int = RETRIES, **request: Any) -> Any:
+    """GetObject with its Body read. botocore's own retries end once the headers have come."""
+    response = client.get_object(**request)
+    try:
+        return response | {"Body": response["Body"].read()}
+    except BotoCoreError:
+        if not retries:
+            raise
+        return get_whole(client, retries - 1, **request)
 
 
 def _described(found: dict[str, Any]) -> Json:
