@@ -1,14 +1,13 @@
 """The comparisons of a JSONPath Choice rule. Values of different types compare as false."""
 
 import operator as op
-import re
 from collections.abc import Callable
 
 from statemachine.language.data import Json
 from statemachine.language.paths import PathNotFound, compile_path
 from statemachine.language.program import Expr, Scope
 from statemachine.language.timestamps import parse_nanoseconds
-from statemachine.language.values import describe, is_number
+from statemachine.language.values import describe, is_number, wildcard
 
 
 def _timestamp(value: Json) -> int | None:
@@ -62,7 +61,7 @@ def compile_comparison(variable: str, operator: str, operand: Json) -> Expr[bool
         return _type_test(read, operator.removeprefix("Is"), _literal("Boolean", operator, operand))
     if operator == "StringMatches":
         matches = _glob(_literal("String", operator, operand))
-        return lambda data, scope: isinstance(text := read(data, scope), str) and matches(text)
+        return lambda data, scope: matches(read(data, scope))
 
     kind, relation = _COMPARISONS[operator.removesuffix("Path")]
     convert = _KINDS[kind]
@@ -105,32 +104,11 @@ def _type_test(read: Expr[Json], kind: str, expected: bool) -> Expr[bool]:
     return lambda data, scope: (convert(read(data, scope)) is not None) == expected
 
 
-def _glob(pattern: str) -> Callable[[str], bool]:
-    """With only `*` to match, each piece's earliest place is right, so nothing backtracks."""
-    pieces = [""]
-    for part in re.findall(r"\\[*\\]|[^*\\]+|.", pattern):
-        if part == "*":
-            pieces.append("")
-        elif part == "\\":
-            raise ValueError(
-                f"the pattern {pattern!r} has a lone backslash; write \\\\ for a backslash "
-                "and \\* for a star"
-            )
-        else:
-            pieces[-1] += part.removeprefix("\\")
-    if len(pieces) == 1:
-        return lambda text: text == pieces[0]
-    first, *middle, last = pieces
-
-    def matches(text: str) -> bool:
-        at, end = len(first), len(text) - len(last)
-        if at > end or not text.startswith(first) or not text.endswith(last):
-            return False
-        for piece in middle:
-            at = text.find(piece, at, end)
-            if at < 0:
-                return False
-            at += len(piece)
-        return True
-
-    return matches
+def _glob(pattern: str) -> Callable[[Json], bool]:
+    try:
+        return wildcard(pattern)
+    except ValueError:
+        raise ValueError(
+            f"the pattern {pattern!r} has a lone backslash; write \\\\ for a backslash "
+            "and \\* for a star"
+        ) from None

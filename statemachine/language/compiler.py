@@ -10,9 +10,9 @@ from statemachine.language import fields, model, program
 from statemachine.language.dag import branch_graph
 from statemachine.language.data import Json, dumps
 from statemachine.language.graph import Graph
-from statemachine.language.nodes import Node, check
+from statemachine.language.nodes import Node, check, type_of
 from statemachine.language.pipelines import is_made_once
-from statemachine.language.problems import Place, Report, pointer, show
+from statemachine.language.problems import Place, Report, pointer
 from statemachine.language.program import Exit, Expr
 from statemachine.language.shorthand import is_short, split_branch, with_defaults
 from statemachine.language.task_states import task_fields
@@ -105,11 +105,7 @@ class Compiler:
     def _check_state(self, value: Json, place: Place) -> Node | None:
         if not isinstance(value, dict):
             return check(self.report, place, value, model.State, self.jsonata, "a state")
-        kind = value.get("Type")
-        if not isinstance(kind, str) or kind not in model.STATE_TYPES:
-            cause = f"{show(kind)} is not a state type" if "Type" in value else "Type is missing"
-            fix = self.report.suggest(str(kind), model.STATE_TYPES)
-            self.report.error((*place, "Type"), cause, fix)
+        if not (kind := type_of(self.report, place, value, model.STATE_TYPES, "state")):
             return None
         language = value.get("QueryLanguage")
         jsonata = language == "JSONata" or (self.jsonata and language != "JSONPath")

@@ -9,7 +9,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import date, datetime, time
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -53,10 +53,15 @@ def check_zone(name: str) -> str:
             return name
     except (KeyError, ValueError, OSError):
         pass
-    zones = {zone.rpartition("/")[2]: zone for zone in sorted(available_timezones())}
+    zones = _zones_by_city()
     near = nearest(name.rpartition("/")[2], zones.keys() - {"localtime"}, 0.8)
     fix = f"did you mean {zones[near]!r}?" if near else "use an IANA name such as Europe/Berlin"
     raise ValueError(f"{show(name)} is not a time zone; {fix}")
+
+
+@cache
+def _zones_by_city() -> dict[str, str]:
+    return {zone.rpartition("/")[2]: zone for zone in sorted(available_timezones())}
 
 
 def check_cron(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import msgspec
@@ -14,6 +15,7 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_AS_STEPS = bytes.maketrans(b"[]", b"\x01\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})")
 
@@ -23,17 +25,18 @@ def dumps(value: Json) -> str:
 
 
 def depth(text: bytes) -> int:
-    """How deeply JSON text nests, counted no further than one past MAX_DEPTH.
-
-    Works on the bytes, which is many times quicker than walking the value.
-    """
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    """How deeply JSON text nests. Working on the bytes is many times quicker than a walk."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])
     levels = 0
-    while b"[]" in brackets and levels <= MAX_DEPTH:
-        brackets = brackets.replace(b"[]", b"")
-        levels += 1
+    while brackets:
+        # Each pass takes off one level, and most of what is left. Where it does not, count.
+        outer = brackets.replace(b"[]", b"")
+        if len(outer) > 64 + len(brackets) * 3 // 4 or len(outer) == len(brackets):
+            return levels + max(accumulate(memoryview(brackets.translate(_AS_STEPS)).cast("b")))
+        brackets, levels = outer, levels + 1
     return levels
 
 
@@ -42,10 +45,11 @@ def parse(text: bytes | str) -> Json:
     if isinstance(text, bytes) and text.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         text = text.decode("utf-16")  # as PowerShell saves a file
     raw = text.encode() if isinstance(text, str) else text
-    if len(raw) > 2 * MAX_DEPTH and depth(raw) > MAX_DEPTH:
-        raise ValueError(f"JSON is nested more than {MAX_DEPTH} levels deep")
     try:
-        return decode(raw.removeprefix(b"\xef\xbb\xbf"))
+        value = decode(raw.removeprefix(b"\xef\xbb\xbf"))
+        if len(raw) > 2 * MAX_DEPTH and depth(raw) > MAX_DEPTH:
+            raise RecursionError
+        return value
     except RecursionError:
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} levels deep") from None
     except msgspec.DecodeError:

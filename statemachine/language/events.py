@@ -68,7 +68,8 @@ class Event(BaseModel):
 
     def document(self) -> dict[str, Json]:
         """What is stored, and what patterns see."""
-        return {name: value for name, value in self if value is not None}
+        every = vars(self) | (self.model_extra or {})
+        return {name: value for name, value in every.items() if value is not None}
 
 
 def read_event(document: Json) -> Event:

@@ -1,7 +1,7 @@
 """Compiling single fields to expressions, in either query language."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from statemachine.language import model
@@ -18,6 +18,7 @@ from statemachine.language.paths import (
 )
 from statemachine.language.problems import Place, show
 from statemachine.language.program import Expr, Scope
+from statemachine.language.references import strings
 from statemachine.language.templates import compile_template
 
 T = TypeVar("T")
@@ -148,14 +149,6 @@ def message(node: Node, field: str) -> Expr[str] | None:
     )
 
 
-def _strings(value: Json, place: Place) -> Iterator[tuple[Place, str]]:
-    if isinstance(value, str):
-        yield place, value
-    elif isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _strings(inner, (*place, step))
-
-
 def _reference(path: str) -> Expr[Json]:
     compiled = compile_path(path)
     if not is_reference_path(path):
@@ -202,7 +195,7 @@ def _check_expressions(node: Node, field: str) -> None:
             unavailable.remove("errorOutput")
         elif issubclass(node.model, model.Works):
             unavailable.remove("result")
-    for place, value in _strings(node[field], (*node.place, field)):
+    for place, value in strings(node[field], (*node.place, field)):
         if str(place[-1]).endswith(".$"):
             cause = "in a JSONata state, a key that ends in .$ is an ordinary key"
             node.report.warn(place, cause, "drop the .$ and write a {% %} expression")

@@ -22,7 +22,7 @@ from statemachine.language.jsonata_syntax import (
     variables,
 )
 from statemachine.language.program import Expr, Scope
-from statemachine.language.values import LIMITS, unassigned
+from statemachine.language.values import LIMITS, MORE_ITEMS, unassigned
 
 if TYPE_CHECKING:
     from jsonatapy import JsonataExpression
@@ -67,6 +67,8 @@ def compile_jsonata(text: str, location: str) -> Expr[Json]:
             reason = re.sub(r"^host function raised \w+: ", "", str(error))
             if reason == _UNDEFINED and whole and expression.lacks(whole.name, scope):
                 reason = f"it returned nothing (undefined), as {unassigned(whole.name)}"
+            if reason.startswith("D2015"):  # JSONata's code for too long a sequence
+                reason += f"; {MORE_ITEMS}"
             raise EvaluationError(
                 f"The JSONata expression {expression.source[:200]!r} in the field {location!r} "
                 f"failed: {reason[:1000]}",
@@ -168,7 +170,8 @@ class _Expression:
 
 
 def _wanted(tokens: list[Token], found_outlets: list[Outlet], boxed: tuple[str, ...]) -> Wanted:
-    gone = {at for o in found_outlets if o.key in boxed for at in range(o.start, o.end)}
+    keys = set(boxed)
+    gone = {at for o in found_outlets if o.key in keys for at in range(o.start, o.end)}
     uses = (found for token, found, _ in variables(tokens) if token.start not in gone)
     return wanted(tokens, uses)
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import takewhile
 from math import prod
 from typing import TypeAlias
 
@@ -83,7 +84,8 @@ class _Survey:
             else:
                 _require(token.text not in _ONLY_IF_CALLED and not _is_parent(token))
             if token.text == ":=":
-                self._assignment(before.text[1:], split(level[at + 1 :], ";")[0])
+                rest = (level[index] for index in range(at + 1, len(level)))
+                self._assignment(before.text[1:], list(takewhile(lambda t: t.text != ";", rest)))
             elif before.text == "." and token.kind != "name":
                 self._repeat(level[at : at + (2 if token.kind == "variable" else 1)], {"$"})
             elif token.text == "[" and before.kind != "operator":

@@ -61,11 +61,12 @@ def outlets(tokens: list[Token]) -> Iterator[Outlet]:
         texts = [token.text for token in part]
         if texts == ["("]:
             *statements, last = [line for line in split(part[0].inside, ";") if line] or [[]]
+            aliases = aliases.copy() if statements else aliases
             for line in statements:
                 name = line[0].text[1:]
                 is_only_assignment = len(line) > 2 and line[1].text == ":=" and assigned[name] == 1
                 if is_only_assignment and (found := source(line[2:], aliases)):
-                    aliases = {**aliases, name: found}
+                    aliases[name] = found
             yield from find(last, merged, aliases)
         elif inner := _parts(part, texts, merged):
             for each, each_merged in inner:

@@ -22,6 +22,7 @@ _NO_FUNCTION = (
 
 def wrap(source: str, tokens: list[Token], outlets: list[Outlet], given: Collection[str]) -> str:
     """`given` has the input's keys: the assigned variables, and the outlets that are boxed."""
+    given = set(given)
     boxed = {outlet.start: outlet for outlet in outlets if outlet.key in given}
     gone = {at for outlet in boxed.values() for at in range(outlet.start, outlet.end)}
     uses = [use for use in variables(tokens) if use[0].start not in gone]

@@ -13,7 +13,7 @@ from statemachine.language.data import MAX_DEPTH
 
 _WORD = r"""[^\s.\[\]{}(),@#;:?+\-*/%|=<>^&!~]"""
 _TOKEN = re.compile(
-    rf"""(?P<space>\s+|/\*.*?\*/)
+    rf"""(?P<space>\s+|/\*.*?(?:\*/|\Z))
     |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<number>\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)
     |(?P<variable>\${_WORD}*)

@@ -3,7 +3,7 @@
 A faulty field is reported and then reads as absent, so compiling goes on and finds the rest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -122,6 +122,22 @@ def check(
     return node
 
 
+def type_of(
+    report: Report, place: Place, value: dict[str, Json], known: Collection[str], noun: str
+) -> str | None:
+    """The Type of a state or a trigger, which says what model it has."""
+    kind = value.get("Type")
+    if isinstance(kind, str) and kind in known:
+        return kind
+    if "Type" not in value and (field := next((k for k in value if k.lower() == "type"), None)):
+        fix = report.suggest(field, ["Type"])
+        report.error((*place, field), f"a {noun} has no field {field!r}", fix)
+    else:
+        cause = f"{show(kind)} is not a {noun} type" if "Type" in value else "Type is missing"
+        report.error((*place, "Type"), cause, report.suggest(str(kind), known))
+    return None
+
+
 @cache
 def _fields(model: type[BaseModel]) -> dict[str, Json]:
     """Each field's default."""
@@ -140,7 +156,8 @@ def _foreign(model: type[BaseModel], jsonata: bool) -> frozenset[str]:
 
 def _wrong_language(field: str, jsonata: bool) -> tuple[str, str]:
     if not jsonata:
-        fix = f'set "QueryLanguage": "JSONata", or use {_COUNTERPARTS[field]}'
+        instead = _COUNTERPARTS.get(field, f"{field}Path")
+        fix = f'set "QueryLanguage": "JSONata", or use {instead}'
         return f"{field} is a JSONata field, but this state uses JSONPath", fix
     is_setting = field.endswith("Path") and not field.startswith(
         ("String", "Numeric", "Boolean", "TimestampE", "TimestampL", "TimestampG")
@@ -153,7 +170,9 @@ def _explain(detail: ErrorDetails, node: Node, noun: str) -> tuple[str, str]:
     field, kind, value = str(detail["loc"][0]), detail["type"], detail["input"]
     if kind == "extra_forbidden":
         foreign = _foreign(node.model, node.jsonata)
-        unused = [name for name in _fields(node.model) if name not in {*foreign, *node.written}]
+        unused = [
+            name for name in _fields(node.model) if name not in foreign and name not in node.written
+        ]
         return f"{noun} has no field {field!r}", node.report.suggest(field, unused, "remove it")
     if kind == "missing":
         meaning = str(node.model.model_fields[field].description).rstrip(".")

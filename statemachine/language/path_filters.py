@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import cache
+from typing import Any, TypeAlias
 
 from statemachine.language.data import Json
-from statemachine.language.path_syntax import QUOTED, REGEX, unquote
+from statemachine.language.path_syntax import QUOTED, REGEX, UNCLOSED, unquote
 
 # Takes the candidates and a way to look up a root by name; returns those that pass.
 Select: TypeAlias = Callable[[list[Json], Callable[[str], Json]], list[Json]]
@@ -14,8 +15,8 @@ Select: TypeAlias = Callable[[list[Json], Callable[[str], Json]], list[Json]]
 _BRACKET = rf"\[(?:{QUOTED}|[^\]'\"])*+\]"
 _TOKEN = re.compile(
     rf"(?P<path>(?:@|\$(?P<root>\$|\w*))(?P<steps>(?:\.length\(\)|\.*{_BRACKET}|\.+[\w*-]+)*))"
-    rf"|(?P<string>{QUOTED})|{REGEX}|{_BRACKET}|-?\d[\d.eE+-]*|(?P<word>[^\W\d][\w-]*)"
-    r"|[=!]==?|[<>]=?|&&|\|\||\S",
+    rf"|(?P<string>{QUOTED})|{REGEX}|{UNCLOSED}|{_BRACKET}|-?\d[\d.eE+-]*"
+    r"|(?P<word>[^\W\d][\w-]*)|[=!]==?|[<>]=?|&&|\|\||\S",
     re.DOTALL,
 )
 _STEP = re.compile(rf"\.*({_BRACKET})|(\.?)\.([\w-]+)", re.DOTALL)
@@ -32,20 +33,43 @@ _OPERATORS = {
 }
 
 
+@cache
+def _environment() -> Any:
+    import jsonpath
+    from jsonpath.filter import IntegerLiteral
+
+    class Parser(jsonpath.Parser):
+        def parse_integer_literal(self, stream: Any) -> Any:
+            """The library's own goes through a float, which rounds a long id."""
+            text = stream.next().value
+            return IntegerLiteral(value=int(float(text) if "e" in text.lower() else text))
+
+    class Environment(jsonpath.JSONPathEnvironment):
+        parser_class = Parser
+
+        def compare(self, left: object, operator: str, right: object) -> bool:
+            try:
+                return super().compare(left, operator, right)
+            except TypeError:  # as for a number `in` a string: unlike things do not match
+                return False
+
+    return Environment()
+
+
 def compile_filter(text: str) -> Select:
     import jsonpath
 
     roots: list[str] = []
     try:
-        query = jsonpath.compile(f"$.items[?{_translate(text, roots)}]")
-    except (jsonpath.JSONPathError, re.error, IndexError, RecursionError) as error:
+        query = _environment().compile(f"$.items[?{_translate(text, roots)}]")
+    except (jsonpath.JSONPathError, re.error, IndexError, OverflowError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(
             f"the filter {text!r} cannot be read ({reason}); write it like [?(@.price < 10)]"
         ) from None
 
     def select(items: list[Json], root: Callable[[str], Json]) -> list[Json]:
-        return query.findall({"items": items, "roots": [root(name) for name in roots]})
+        return list(query.findall({"items": items, "roots": [root(name) for name in roots]}))
 
     return select
 
@@ -67,8 +91,13 @@ def roots_of(text: str) -> list[str]:
 def _translate(text: str, roots: list[str]) -> str:
     parts: list[str] = []
     tokens = _TOKEN.finditer(text)
+    compared = 0  # how many parts there were after the last of these operators
     for token in tokens:
         if parts and token[0].lower() in _OPERATORS and (right := next(tokens, None)):
+            if compared == len(parts):  # its left side would double with each link of the chain
+                cause = f"the filter {text!r} cannot be read, as {token[0]} follows a comparison"
+                raise ValueError(f"{cause}; put && or || between two tests")
+            compared = len(parts)
             parts.append(_OPERATORS[token[0].lower()].format(parts.pop(), _term(right, roots)))
         else:
             parts.append(_term(token, roots))

@@ -39,6 +39,8 @@ Step: TypeAlias = str | int | slice | Filter | Wildcard | Descend | Length | Fie
 
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 REGEX = r"=~\s*/(?:[^/\\]|\\.)*/[a-z]*"
+# This takes all the rest, or each later quote would send a search to the end again.
+UNCLOSED = r"""(?:['"]|=~\s*/).*"""
 
 _ROOT = re.compile(r"\$(\$|[^\W\d]\w*)?")
 _NAME = re.compile(r"(?:[^.\[\]()\s\\]|\\.)+", re.DOTALL)
@@ -47,7 +49,7 @@ _INDEXES = re.compile(r"\[\s*(-?\d+(?:\s*,\s*-?\d+)*)\s*\]", re.ASCII)
 _SLICE = re.compile(r"\[\s*(?:(-?\d+)\s*)?:\s*(?:(-?\d+)\s*)?\]", re.ASCII)
 _WILDCARD = re.compile(r"\[\s*\*\s*\]")
 _FILTER = re.compile(r"\[\s*\?\s*(?=\()")
-_BRACKETS = re.compile(rf"{QUOTED}|{REGEX}|[\[\]]", re.DOTALL)
+_BRACKETS = re.compile(rf"{QUOTED}|{REGEX}|{UNCLOSED}|[\[\]]", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}

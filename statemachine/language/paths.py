@@ -22,7 +22,7 @@ from statemachine.language.path_syntax import (
     parse_path,
 )
 from statemachine.language.program import Expr, Scope
-from statemachine.language.values import LIMITS, describe, unassigned
+from statemachine.language.values import LIMITS, MORE_ITEMS, describe, unassigned
 
 # Takes one node and a way to look up a root by name; returns what a step selects from it.
 _Selector: TypeAlias = Callable[[Json, Callable[[str], Json]], list[Json]]
@@ -181,7 +181,7 @@ def _follow(selectors: list[_Selector], nodes: list[Json], lookup: Callable[[str
         for node in nodes:
             # One step is bounded by the data; only steps on top of it multiply.
             if len(found) > max(LIMITS.items, len(nodes)):
-                raise ValueError(f"it is over the limit of {LIMITS.items:,} matches")
+                raise ValueError(f"it is over the limit of {LIMITS.items:,} matches; {MORE_ITEMS}")
             found += select(node, lookup)
         nodes = found
     return nodes

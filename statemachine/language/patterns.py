@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statemachine.language.data import MAX_DEPTH, Json, dumps
+from statemachine.language.values import is_number, wildcard
 
 Test = Callable[[Json], bool]
 
@@ -181,10 +182,6 @@ def _text(operand: Json) -> str:
     return operand
 
 
-def _is_number(value: Json) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
 def _affix(has: Callable[[str, str], bool]) -> Callable[[Json], Test]:
     def build(operand: Json) -> Test:
         if isinstance(operand, dict) and list(operand) == ["equals-ignore-case"]:
@@ -202,44 +199,21 @@ def _ignoring_case(operand: Json) -> Test:
 
 
 def _wildcard(operand: Json) -> Test:
-    pieces = [""]
-    for token in re.findall(r"\\.?|\*+|[^\\*]+", _text(operand), re.DOTALL):
-        if token == "*":
-            pieces.append("")
-        elif token[0] == "*":
-            raise ValueError("write one * where there are several in a row")
-        elif token[0] == "\\" and token[1:] not in ("*", "\\"):
-            raise ValueError("put a backslash only before * or another backslash")
-        else:
-            pieces[-1] += token.removeprefix("\\")
-    if len(pieces) == 1:
-        return lambda value: bool(value == pieces[0])
-    first, *middle, last = pieces
-
-    # The leftmost place for each piece is always right, so nothing is tried twice.
-    def test(value: Json) -> bool:
-        if not isinstance(value, str) or not value.startswith(first):
-            return False
-        at = len(first)
-        for piece in middle:
-            if (at := value.find(piece, at)) < 0:
-                return False
-            at += len(piece)
-        return value.endswith(last, at)
-
-    return test
+    if "**" in re.sub(r"\\.", "_", _text(operand)):
+        raise ValueError("write one * where there are several in a row")
+    return wildcard(operand)
 
 
 def _numeric(operand: Json) -> Test:
     terms: list[Any] = operand if isinstance(operand, list) else []
     signs, bounds = terms[::2], terms[1::2]
     known = all(isinstance(sign, str) and sign in _COMPARISONS for sign in signs)
-    if len(terms) not in (2, 4) or not known or not all(map(_is_number, bounds)):
+    if len(terms) not in (2, 4) or not known or not all(map(is_number, bounds)):
         raise ValueError('write it like [">", 0] or [">", 0, "<=", 5], with =, <, <=, > or >=')
     if len(terms) == 4 and not (signs[0][0] + signs[1][0] == "><" and bounds[0] < bounds[1]):
         raise ValueError('put the lower bound first and below the upper, like [">", 0, "<=", 5]')
     limits = [(_COMPARISONS[sign], bound) for sign, bound in zip(signs, bounds, strict=True)]
-    return lambda value: _is_number(value) and all(holds(value, to) for holds, to in limits)
+    return lambda value: is_number(value) and all(holds(value, to) for holds, to in limits)
 
 
 def _cidr(operand: Json) -> Test:

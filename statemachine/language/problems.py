@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import TypeAlias
+from unicodedata import normalize
 
 from statemachine.language.data import Json, dumps
 from statemachine.language.errors import Problem
@@ -28,9 +29,13 @@ def show(value: Json) -> str:
 
 
 def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.7) -> str | None:
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    matches = get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[matches[0]] if matches else None
+    folded = {_fold(candidate): candidate for candidate in candidates}
+    matches = get_close_matches(_fold(name[:100]), folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def _fold(name: str) -> str:
+    return normalize("NFKC", name).lower()
 
 
 class Report:
@@ -48,8 +53,11 @@ class Report:
         """The fix for a name that should have been one of `candidates`."""
         self._suggestions += 1
         if self._suggestions <= _MAX_SUGGESTIONS and (match := nearest(name, candidates)):
-            case = " (case matters)" if match.lower() == name.lower() else ""
-            return f"did you mean {match!r}?{case}"
+            if match.lower() == name.lower():
+                return f"did you mean {match!r}? (case matters)"
+            if _fold(match) == _fold(name):
+                return f"did you mean {match!r}? (it is encoded differently; copy it)"
+            return f"did you mean {match!r}?"
         if otherwise or not 0 < len(candidates) <= _MAX_LISTED:
             return otherwise or "check its spelling"
         return f"use one of: {', '.join(candidates)}"

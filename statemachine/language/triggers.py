@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from statemachine.language import fields, model
 from statemachine.language.data import Json
 from statemachine.language.model import MAX_SECONDS, WHOLE, Object, optional, required
-from statemachine.language.nodes import Node, check
+from statemachine.language.nodes import Node, check, type_of
 from statemachine.language.patterns import compile_pattern
 from statemachine.language.problems import Place, Report, pointer, show
 from statemachine.language.program import Trigger
@@ -88,10 +88,7 @@ def _trigger(report: Report, name: str, value: Json, jsonata: bool) -> Trigger |
     if not isinstance(value, dict):
         check(report, place, value, model.Model, jsonata, "a trigger")
         return None
-    kind = value.get("Type")
-    if not isinstance(kind, str) or kind not in _TYPES:
-        cause = f"{show(kind)} is not a trigger type" if "Type" in value else "Type is missing"
-        report.error((*place, "Type"), cause, report.suggest(str(kind), _TYPES))
+    if not (kind := type_of(report, place, value, _TYPES, "trigger")):
         return None
     spec = _validate(report, place, value, _TYPES[kind], f"a {kind} trigger")
     node = Node(report, place, _TYPES[kind], jsonata, value, value, f"Triggers/{name}/")

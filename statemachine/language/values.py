@@ -1,7 +1,8 @@
 """What both query languages do with JSON values, and the limits on doing it."""
 
 import hashlib
-from collections.abc import Hashable
+import re
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from random import Random
 from uuid import UUID
@@ -20,6 +21,7 @@ class Limits:
 
 
 LIMITS = Limits()
+MORE_ITEMS = "make fewer, or raise STATEMACHINE_MAX_EXPRESSION_ITEMS"
 
 _HASHES = {
     "MD5": "md5",
@@ -72,6 +74,34 @@ def unique(items: list[Json]) -> list[Json]:
     return list(first.values())
 
 
+def wildcard(pattern: str) -> Callable[[Json], bool]:
+    """With only `*` to match, each piece's earliest place is right, so nothing backtracks."""
+    parts: list[list[str]] = [[]]
+    for token in re.findall(r"\\[*\\]|[^*\\]+|.", pattern):
+        if token == "*":
+            parts.append([])
+        elif token == "\\":
+            raise ValueError("put a backslash only before * or another backslash")
+        else:
+            parts[-1].append(token.removeprefix("\\"))
+    first, *rest = map("".join, parts)
+    if not rest:
+        return lambda value: bool(value == first)
+    *middle, last = rest
+
+    def matches(value: Json) -> bool:
+        if not isinstance(value, str) or not value.startswith(first):
+            return False
+        at = len(first)
+        for piece in middle:
+            if (at := value.find(piece, at)) < 0:
+                return False
+            at += len(piece)
+        return value.endswith(last, at)
+
+    return matches
+
+
 def partition(items: list[Json], size: int) -> list[Json]:
     if size < 1:
         raise ValueError(f"the chunk size must be at least 1, not {size}")
@@ -82,7 +112,7 @@ def inclusive_range(first: int, last: int, step: int) -> list[int]:
     if step == 0:
         raise ValueError("the step must not be 0")
     if (last - first) // step >= LIMITS.items:
-        raise ValueError(f"the range is over the limit of {LIMITS.items:,} items")
+        raise ValueError(f"the range is over the limit of {LIMITS.items:,} items; {MORE_ITEMS}")
     return list(range(first, last + (1 if step > 0 else -1), step))
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from statemachine.language.data import parse
+from statemachine.language.definition import load
 from statemachine.language.documents import read_document
 from statemachine.language.errors import Invalid
 
@@ -89,3 +90,16 @@ def test_data_in_utf_16_is_read_and_half_a_character_is_named():
     assert parse('{"name": "Zoë"}'.encode("utf-16")) == {"name": "Zoë"}
     with pytest.raises(ValueError, match=r"\\ud83d is a lone surrogate"):
         parse(rb'["\\ud800", "\ud83d\ude00", "cut \ud83d"]')
+
+
+@pytest.mark.parametrize(
+    ("start", "state", "words"),
+    [
+        ("Cafe\u0301", "Type: Succeed", "did you mean 'Café'? (it is encoded differently"),
+        ("Café", "type: Succeed", "has no field 'type'; did you mean 'Type'? (case matters)"),
+    ],
+)
+def test_a_name_that_only_looks_right_is_told_apart(start, state, words):
+    with pytest.raises(Invalid) as refusal:
+        load(f"StartAt: {start}\nStates:\n  Café:\n    {state}")
+    assert words in str(refusal.value)
