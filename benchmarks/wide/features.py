@@ -141,6 +141,16 @@ def jsonata(way, n, timed):
     assert one_run(way, timed, document | {"QueryLanguage": "JSONata"}, input) == expected
 
 
+@feature("Items of a Map that each index one JSONata variable", 100)
+def indexed(way, n, timed):
+    keep = pass_(Assign={"order": "{% $states.input %}"})
+    pick = machine(Pick=pass_(Output="{% $order.lines[$states.input].sku %}"))
+    document = machine(Keep=keep, Each=map_(pick, Items="{% [0..$count($order.lines) - 1] %}"))
+    input = order(n)
+    output = one_run(way, timed, document | {"QueryLanguage": "JSONata"}, input)
+    assert output == [line["sku"] for line in input["lines"]]
+
+
 @feature("Tasks in a Map of Parallels of Maps", 400)
 def nested(way, n, timed):
     branches = [machine(**{f"Map{k}": map_(machine(**{f"Task{k}": task(DOUBLE)}))}) for k in "AB"]
