@@ -12,6 +12,7 @@ from statemachine.language.data import Json, parse
 from statemachine.language.errors import EvaluationError
 from statemachine.language.jsonata_functions import CALLBACKS, as_doubles, running
 from statemachine.language.jsonata_growth import Guard, Wanted, guards, trim, wanted
+from statemachine.language.jsonata_picks import Pick, Picked, without_picks
 from statemachine.language.jsonata_sharing import Cloakroom, Outlet, box, outlets, unbox
 from statemachine.language.jsonata_source import wrap
 from statemachine.language.jsonata_syntax import (
@@ -120,7 +121,20 @@ class _Expression:
     def wanted(self) -> Callable[[tuple[str, ...]], Wanted]:
         return lru_cache(maxsize=16)(partial(_wanted, self.tokens, self.outlets))
 
+    @cached_property
+    def picked(self) -> "tuple[_Expression, dict[str, Pick]] | None":
+        source, picks = without_picks(self.source, self.tokens)
+        return (_Expression(source.strip()), picks) if picks else None
+
     def evaluate(self, scope: Scope) -> Json:
+        if self.picked:
+            rest, picks = self.picked
+            try:
+                values = {name: _take(pick, scope) for name, pick in picks.items()}
+            except LookupError:
+                pass
+            else:
+                return rest.evaluate(Picked(scope, values))
         seed = scope.random.getrandbits(128) if self.by_chance else None
         if self._is_modest(scope):
             given = self._passed(scope, box) | self._read(scope)
@@ -167,6 +181,11 @@ class _Expression:
                 states = {k: v for k, v in states.items() if v is not None or k == "input"}
             given["states"] = states
         return given
+
+
+def _take(pick: Pick, scope: Scope) -> Json:
+    given = (each if isinstance(each, int) else _resolve(each, scope) for each in pick.operands)
+    return pick.take(*given)
 
 
 def _wanted(tokens: list[Token], found_outlets: list[Outlet], boxed: tuple[str, ...]) -> Wanted:

@@ -282,3 +282,32 @@ def test_rewriting_an_expression_does_not_change_its_result(source):
     except EvaluationError:
         actual = {}
     assert actual == expected
+
+
+def test_picking_one_item_gives_what_jsonata_gives():
+    import jsonatapy
+
+    rows = [{"x": [1], "y": [{"z": 1}, {"z": 2}]}, [1, 2], None, "s", {}]
+    names = {"v": DATA, "rows": rows, "i": 0, "half": 0.5, "yes": True, "key": "o"}
+    picks = [f"$rows[{at}]" for at in ("$i", "$half", "$yes", "$v.n", 2, "-2", 4, 9, "$none")]
+    picks += [f"$lookup($v, {key})" for key in ("$key", "$v.s", "$i")]
+    picks += [f"$count({each})" for each in ("$rows", "$v.e", "$v.deep", "$v.o.l.x", "$v.n")]
+    picks += ["$v.o.l[0]", "$v.o.l.x[0]", "$v.s[0]"]
+    frames = ["P", "[P]", "P.x", "P.y[1].z", "P.y.z[]", "P[]", "P & P", "$count(P)", "P.$string()"]
+    frames += ["($i := 3; P)", "$map([3], function($i){ P })", "$rows.P", "P ~> $type()", "P.*"]
+    for source in (frame.replace("P", pick) for frame in frames for pick in picks):
+        try:
+            expected = jsonatapy.evaluate(f"{{'v': ({source})}}", {}, names)
+        except ValueError:
+            expected = {}
+        try:
+            actual = {"v": run(source, variables=names)}
+        except EvaluationError:
+            actual = {}
+        assert actual == expected, source
+
+
+def test_a_loop_reads_only_its_own_item():
+    rows = [{"sku": "a"}, object()]  # the second cannot be converted
+    source = "$count($rows) > $i ? $rows[$i].sku & $lookup($by, $rows[$i].sku)"
+    assert run(source, variables={"rows": rows, "i": 0, "by": {"a": 1, "b": object()}}) == "a1"
