@@ -53,7 +53,8 @@ def without_picks(source: str, tokens: list[Token]) -> tuple[str, dict[str, Pick
     for keyword, parameters in pairwise(every):
         if keyword.kind == "lambda":
             local.update(token.text[1:] for token in parameters.inside)
-    picks, parts, at = {}, [], 0
+    parts: list[str] = []
+    picks, at = {}, 0
     for number, pick in enumerate(_picks(tokens, local), source.count("$_pick")):
         picks[f"_pick{number}"] = pick
         parts += source[at : pick.start], f"$_pick{number} "
@@ -97,7 +98,7 @@ def _operand(part: list[Token], local: set[str]) -> Reference | int | None:
     return found if end == len(part) and found.name not in local else None
 
 
-def _member(container: type, key_type: type, whole: Json, key: Json) -> Json:
+def _member(container: Any, key_type: Any, whole: Json, key: Json) -> Json:
     """JSONata flattens a member that is an array, by rules of its own."""
     if type(whole) is not container or type(key) is not key_type or type(whole[key]) is list:
         raise LookupError
