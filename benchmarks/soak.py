@@ -124,6 +124,7 @@ class Load:
         await self.stage.start("sleeper", n)
 
     async def browse(self, n):
+        await self.chain(n)
         [newest, *_] = (await self.stage.get("/v1/executions", limit=20))["items"]
         assert (await self.stage.get(f"/v1/executions/{newest['id']}/history"))["items"]
 
