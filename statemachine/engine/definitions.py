@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from msgspec import Struct
+
 from statemachine.engine.catalog import Catalog, Edit
 from statemachine.engine.clock import Clock
 from statemachine.engine.refusals import Conflict, NotFound, OverLimit, check_name
@@ -32,8 +34,7 @@ class Version:
     program: Program
 
 
-@dataclass(frozen=True, slots=True)
-class Definition:
+class Definition(Struct, frozen=True):
     name: str
     version: int  # the current one
     first_version: int  # numbers go on rising when a deleted name is used again
