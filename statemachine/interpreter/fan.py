@@ -131,6 +131,9 @@ def collect(run: Run, frame: Frame, child: Frame) -> None:
     if child.spin < frame.spin:
         frame.spin = child.spin
     keep(run, frame, state, child.index, child.input)
+    gathered = run.gathered[frame.id]
+    while not gathered.graph and (first := len(gathered.ordered)) in gathered.results:
+        gathered.ordered.append(gathered.results.pop(first))
     if state.type == "Map":
         child.state = state.name
         run.emit(child, "MapIterationSucceeded", None, {"index": child.index})
@@ -170,7 +173,8 @@ def _complete(run: Run, frame: Frame, state: State, fan: Fan) -> None:
         frame, f"{state.type}StateSucceeded", {"failed": len(failures)} if failures else None
     )
     # What failed or was skipped yields null in a graph; a tolerated item yields its error.
-    output = list(map(results.get, range(0 if state.ignores_result else fan.total)))
+    rest = range(len(gathered.ordered), 0 if state.ignores_result else fan.total)
+    output = gathered.ordered + list(map(results.get, rest))
     if output and not graph:
         for index, failure in failures.items():
             output[index] = results.get(index, failure.as_object())

@@ -37,14 +37,20 @@ class Host:
 class Gathered:
     """The children and results of one frame."""
 
-    __slots__ = ("backlog", "children", "chunks", "graph", "keys", "results", "size", "unsaved")
+    __slots__ = (
+        *("backlog", "children", "chunks", "graph", "keys", "results", "size"),
+        *("unsaved", "loose", "merged", "ordered"),
+    )
 
     def __init__(self) -> None:
         self.children: dict[int, Frame] = {}
         self.results: dict[int, Json] = {}
+        self.ordered: list[Json] = []  # the first of them, moved here so that the end is quick
         self.size = 0
         self.unsaved: list[tuple[int, Held]] = []
         self.chunks: list[int] = []  # where the saved ones are
+        self.merged = 0  # how many of those are final
+        self.loose: list[tuple[int, Held]] = []  # what the rest hold
         self.keys: list[str] | None = None  # of the object that a Map walks
         self.graph: Graph | None = None
         self.backlog: list[Frame] = []  # the PENDING children, the next one last

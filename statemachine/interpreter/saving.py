@@ -1,7 +1,7 @@
 """An execution's progress as bytes, in parts, so that a commit writes only those that changed.
 
 Part N holds the frames with ids from N * PAGE on; part 0 has the counters too. A negative part
-holds the results that one frame gained in one commit.
+holds the results that one frame gained in one commit, or in several that were merged.
 """
 
 from collections.abc import Iterable
@@ -17,6 +17,7 @@ Page = tuple[Counters | None, list[Frame]]
 Chunk = tuple[int, list[tuple[int, Held]]]
 
 CHUNK_EVENTS = 1000  # a page of history then never has to decode a huge row
+CHUNK_RESULTS = 2000  # the end of a long Map then has few rows to delete
 
 
 def take_parts(run: Run) -> list[tuple[int, bytes | None]]:
@@ -25,10 +26,16 @@ def take_parts(run: Run) -> list[tuple[int, bytes | None]]:
     if run.unsaved:
         for id in run.unsaved:
             gathered = run.gathered[id]
+            results, gathered.unsaved = gathered.unsaved, []
+            gathered.loose += results
+            if len(gathered.loose) >= CHUNK_RESULTS:
+                results, gathered.loose = gathered.loose, []
+                run.spent += gathered.chunks[gathered.merged :]
+                del gathered.chunks[gathered.merged :]
+                gathered.merged += 1
             run.chunk_count += 1
             gathered.chunks.append(-run.chunk_count)
-            parts.append((-run.chunk_count, pack((id, gathered.unsaved))))
-            gathered.unsaved = []
+            parts.append((-run.chunk_count, pack((id, results))))
         run.unsaved.clear()
     if run.spent:
         parts += ((key, None) for key in run.spent)
@@ -90,6 +97,7 @@ class Saved:
         for key, (id, results) in reversed(self.chunks.items()):  # a redrive's result comes last
             gathered = run.gather(run.frames[id])
             gathered.chunks.append(key)
+            gathered.merged += 1
             for index, result in results:
                 run.record(run.frames[id], index, result)
             gathered.unsaved = []

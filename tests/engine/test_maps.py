@@ -1,5 +1,6 @@
 """Inline Map and Parallel, with work that really overlaps."""
 
+from statemachine.interpreter import saving
 from tests.support.states import (
     choice,
     fail,
@@ -40,6 +41,23 @@ async def test_results_keep_their_order_and_concurrency_its_limit_across_crashes
         await world.crash_and_restart()
 
     assert await run.output() == [0, 10, 20, 30, 40, 50, 60]
+
+
+async def test_results_that_were_merged_into_fewer_rows_outlast_a_crash(world, monkeypatch):
+    monkeypatch.setattr(saving, "CHUNK_RESULTS", 3)
+    run = await world.start(machine(M=map_(WORK)), list(range(12)))
+    await run.reaches("TaskScheduled", 12)
+    rows = "SELECT count(*) FROM parts WHERE key < 0"
+    for item, token in sorted((await take_all(world)).items()):
+        await finish(world, token, item * 10)
+        if item == 6:
+            await run.reaches("MapIterationSucceeded", 7)
+            assert (await world.engine.database.query(rows))[0][0] <= 3
+        if item in (6, 10):
+            await world.crash_and_restart()
+
+    assert await run.output() == list(range(0, 120, 10))
+    assert (await world.engine.database.query(rows))[0][0] == 0
 
 
 async def test_waiting_items_do_not_starve_the_rest(local):
