@@ -76,7 +76,7 @@ async def read(page, examples, folder, monkeypatch):
         async with world:
             await project.fill()
             reader.use_server(world.url)
-            reader.env |= {"STATEMACHINE_TOKEN": TOKEN, "TOKEN": TOKEN, "id": project.execution}
+            reader.env |= {"STATEMACHINE_TOKEN": TOKEN, "id": project.execution}
             for block in examples:
                 try:
                     await follow(block, project, reader)
