@@ -55,9 +55,11 @@ def _dialect(sql: str) -> str:
 
 def _statement(change: Change, first: int) -> str:
     types = change.types
-    arrays = ", ".join(f"${n}::{type}[]" for n, type in enumerate(types.values(), first))
+    arrays = [f"${n}::{type}[]" for n, type in enumerate(types.values(), first)]
+    # If the planner could see that there are few rows, it would plan each commit anew.
+    arrays[0] = f"(SELECT {arrays[0]})"
     names = ", ".join(types)
-    rows = f"unnest({arrays}) AS given ({names})"
+    rows = f"unnest({', '.join(arrays)}) AS given ({names})"
     where = " AND ".join(f"t.{name} = given.{name}" for name in change.key)
     if change.verb == "delete":
         return f"DELETE FROM {change.table} t USING {rows} WHERE {where}"
