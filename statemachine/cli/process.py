@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+import uvloop
 
 from statemachine import posix
 from statemachine.cli.faults import failing_to
@@ -34,9 +35,11 @@ def run_engine(main: Coroutine[Any, Any, T], level: int) -> T:
     # Steps make many short-lived objects and no cycles, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+    # A thread that commits or reads needs the GIL back often, and would wait 5 ms each time.
+    sys.setswitchinterval(0.001)
     gc.enable()  # a command may have turned it off for its imports
     try:
-        return asyncio.run(main)
+        return uvloop.run(main)
     except (StoreError, Refusal, Invalid) as error:
         raise click.ClickException(str(error)) from None
 

@@ -31,8 +31,8 @@ class Ids:
 
     def new(self) -> str:
         tick = self._last = max(self._last + 1, int(self._clock.now() * 4_096_000))
-        t, r = f"{tick:015x}", f"{self._random.getrandbits(62) | 1 << 63:x}"
-        return f"{t[:8]}-{t[8:12]}-7{t[12:]}-{r[:4]}-{r[4:]}"
+        t = (tick << 64 | 1 << 63 | self._random.getrandbits(62)).to_bytes(16).hex()
+        return f"{t[1:9]}-{t[9:13]}-7{t[13:16]}-{t[16:20]}-{t[20:]}"
 
 
 def id_floor(when: float) -> str:

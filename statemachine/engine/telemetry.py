@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 from contextlib import suppress
-from random import getrandbits
+from random import randbytes
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -86,7 +86,7 @@ class Telemetry:
     def trace_fields(self, traceparent: str | None) -> dict[str, Json]:
         """The fields of a new execution's Identity that place it in a trace."""
         caller = read_traceparent(traceparent) if traceparent else None
-        trace, parent, sampled = caller or (f"{getrandbits(128):032x}", None, False)
+        trace, parent, sampled = caller or (randbytes(16).hex(), None, False)
         sampled = self._sampler is not None and self._sampler.samples(trace, parent, sampled)
         return {"trace_id": trace, "parent_span": parent, "sampled": sampled}
 

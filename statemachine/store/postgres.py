@@ -97,6 +97,7 @@ class _Transaction:
         self._unchecked = node
         self._writes: dict[Change, list[Row]] = {}
         self._begun = False
+        self._scripted = False
         self.committing = False
 
     def write(self, change: Change, rows: Sequence[Row]) -> None:
@@ -118,6 +119,7 @@ class _Transaction:
         return set(row[0])
 
     async def script(self, sql: str) -> None:
+        self._scripted = True
         await self.query("SET LOCAL lock_timeout = 0")  # another node's migration may be long
         await self.query("SELECT pg_advisory_xact_lock($1)", _SCHEMA_LOCK)
         # Byte order is quicker than a locale's, and is how SQLite sorts.
@@ -166,6 +168,8 @@ class _Transaction:
         if self._begun:
             self.committing = True
             await self._execute("COMMIT")
+        if self._scripted:  # or its process would keep megabytes of catalog for good
+            self._connection.terminate()
 
 
 class PostgreSQL:

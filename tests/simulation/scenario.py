@@ -107,7 +107,7 @@ class Scenario(logging.Handler):
             "SystemRandom": lambda: Random(random.random()),
             "token_hex": lambda size: random.randbytes(size).hex(),
             "load": compile_once,
-            "getrandbits": random.getrandbits,
+            "randbytes": random.randbytes,
             "open_database": open_database,
             "Router": lambda *_: Tasks(self.outside),
         }
