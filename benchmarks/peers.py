@@ -44,6 +44,7 @@ ROWS = [
     Row("latency, p50 (ms)", "latency", 0.5, False),
     Row("launch to first result (s)", "footprint", 1.5, False),
     Row("idle RSS (MB)", "footprint", 1, False, "idle_rss_mb"),
+    Row("idle PSS (MB)", "footprint", 1, False, "idle_pss_mb"),
 ]
 
 

@@ -2,9 +2,9 @@
 
 python -m benchmarks.scale [map] [waiting] [listing] [--size 1000000] [--postgres]
 
-map      An inline Map of a Python task, beside one a hundredth as long. Meanwhile a three-step run
-         starts every 20 ms, however late the others are, from before the Map is sent until its
-         output is back.
+map      An inline Map of a Python task, beside one a hundredth as long. From before it is sent
+         until its output is back, three-step runs start in two ways: one at a time, as in the
+         `latency` workload, and every 20 ms however late the others are.
 waiting  A twentieth are really started, and SQL copies their rows. So it does for a thousand
          timers, which then fire and finish among the rest.
 listing  SQL copies real executions. Each filter's first page and one from the oldest tenth are
@@ -16,7 +16,7 @@ import json
 import sys
 import time
 from collections import Counter
-from itertools import count, product
+from itertools import product
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -53,40 +53,47 @@ async def big_map(stage, size):
     await stage.deploy(machine(Each=map_(machine(Inc=INC))), "map")
     few = size // 100
     short = median([(await beside_small_runs(stage, few))[0] for _ in range(7)][2:])
-    long, waits = await beside_small_runs(stage, size)
+    long, samples = await beside_small_runs(stage, size)
     yield Figure(f"A Map's time per item, {few:,} items", short * 1e6, "µs")
     yield Figure(f"A Map's time per item, {size:,} items", long * 1e6, "µs")
     yield Figure("The second against the first", long / short, "x", 1.3)
-    p99 = quantiles(waits, n=100, method="inclusive")[98]
-    yield Figure(f"A small run meanwhile, p50 of {len(waits):,}", median(waits) * 1e3, "ms")
-    yield Figure("A small run meanwhile, p99", p99 * 1e3, "ms", 50)
-    yield Figure("A small run meanwhile, slowest", max(waits) * 1e3, "ms")
+    for how, waits in samples.items():
+        p99 = quantiles(waits, n=100, method="inclusive")[98]
+        yield Figure(f"Small runs, {how}: p50 of {len(waits):,}", median(waits) * 1e3, "ms")
+        yield Figure(f"Small runs, {how}: p99", p99 * 1e3, "ms", 50)
+        yield Figure(f"Small runs, {how}: slowest", max(waits) * 1e3, "ms")
 
 
 async def beside_small_runs(stage, items):
-    """The Map's seconds per item, and each small run's seconds."""
+    """The Map's seconds per item, and the small runs' seconds, by how they were started."""
+    in_turn, on_time = [], []
 
-    async def small(n):
+    async def small(n, waits):
         began = time.perf_counter()
         ended = await stage.post("/v1/executions", {"definition": "small", "input": n}, wait=60)
         assert ended["output"] == n + 3, ended
-        return time.perf_counter() - began
+        waits.append(time.perf_counter() - began)
 
-    async def keep_starting():
-        for n in count():
-            runs.append(asyncio.create_task(small(n)))
+    async def one_at_a_time():
+        while text is None:
+            await small(len(in_turn), in_turn)
+
+    async def every_20_ms():
+        while text is None:
+            group.create_task(small(len(on_time), on_time))
             await asyncio.sleep(0.02)
 
     # The large texts are made and parsed outside the timing, or this process would be the delay.
-    body, runs = json.dumps({"definition": "map", "input": list(range(items))}).encode(), []
-    starting, began = asyncio.create_task(keep_starting()), time.perf_counter()
-    async with stage.http.post(stage.url + "/v1/executions?wait=3600", data=body) as response:
-        text = await response.read()
-    seconds = time.perf_counter() - began
-    starting.cancel()
-    waits = await asyncio.gather(*runs)
+    body, text = json.dumps({"definition": "map", "input": list(range(items))}).encode(), None
+    async with asyncio.TaskGroup() as group:
+        group.create_task(one_at_a_time())
+        group.create_task(every_20_ms())
+        began = time.perf_counter()
+        async with stage.http.post(stage.url + "/v1/executions?wait=3600", data=body) as response:
+            text = await response.read()
+        seconds = time.perf_counter() - began
     assert json.loads(text).get("output") == list(range(1, items + 1)), text[:1000]
-    return seconds / items, waits
+    return seconds / items, {"one at a time": in_turn, "every 20 ms": on_time}
 
 
 async def waiting(stage, size):
