@@ -28,7 +28,7 @@ _PRAGMAS = """
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = FAST;
     PRAGMA cache_size = -16000;
-    PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA wal_autocheckpoint = 2000;
     PRAGMA journal_size_limit = 67108864;
 """
 
