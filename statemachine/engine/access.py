@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Literal
 
@@ -137,6 +138,7 @@ class Access:
                 self._callers[_hash(own)] = ADMIN
 
 
+@lru_cache(maxsize=64)
 def _hash(token: str) -> str:
     """A quick hash is enough, as the tokens that are stored are long and random."""
     return sha256(token.encode(errors="surrogatepass")).hexdigest()
