@@ -7,15 +7,15 @@ activities, which threads of this process take.
 import asyncio
 import inspect
 import sys
-import threading
 import traceback
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
+from functools import partial
+from math import inf
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import cast
 
 from statemachine.engine.callbacks import ActivityTask
 from statemachine.engine.engine import Engine
@@ -27,6 +27,7 @@ from statemachine.language.resources import parse_resource
 from statemachine.tasks.python.child.channel import Channel
 from statemachine.tasks.python.child.functions import load
 from statemachine.tasks.python.child.results import encode_result
+from statemachine.tasks.threads import in_thread
 
 THREADS = 32  # of each function
 _DETAILS = ("execution_id", "definition", "state", "retry_count", "idempotency_key", "traceparent")
@@ -53,7 +54,8 @@ class OwnFunctions:
 
         async def take(activity: str) -> None:
             room = asyncio.Semaphore(THREADS)
-            while await room.acquire() and (task := await _next(engine, activity)):
+            next_task = partial(engine.callbacks.take, activity, None, inf)
+            while await room.acquire() and (task := await next_task()):
                 call = asyncio.create_task(self._answer(engine, self.resources[activity], task))
                 work.add(call)
                 call.add_done_callback(work.discard)
@@ -87,21 +89,9 @@ class OwnFunctions:
                 traceback.print_exc()
                 return None, (type(error).__name__, str(error).encode(errors="replace").decode())
 
-        result, failure = await _on_a_thread(call)
+        result, failure = await in_thread(call)
         with suppress(NotFound):  # it has timed out meanwhile
             if failure:
                 await engine.callbacks.fail(task.token, *failure)
             else:
                 await engine.callbacks.succeed(task.token, result)
-
-
-async def _next(engine: Engine, activity: str) -> ActivityTask | None:
-    return await engine.callbacks.take(activity, None, float("inf"))
-
-
-def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    """A daemon, so that a call that never returns does not keep the program from ending."""
-    done: Future[Any] = Future()
-    done.set_running_or_notify_cancel()
-    threading.Thread(target=lambda: done.set_result(call()), daemon=True).start()
-    return asyncio.wrap_future(done)

@@ -2,9 +2,9 @@
 
 import json
 import logging
-from datetime import UTC, datetime
 
 from statemachine.interpreter.frames import Identity
+from statemachine.language.timestamps import format_timestamp
 
 _IDS = ("definition", "execution_id", "trace_id")
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
@@ -29,9 +29,8 @@ class TextFormatter(logging.Formatter):
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {
-            "time": time.replace("+00:00", "Z"),
+            "time": format_timestamp(record.created),
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),

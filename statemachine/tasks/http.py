@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 from multidict import CIMultiDict
@@ -30,7 +31,7 @@ class Reply:
 
 
 class HttpRunner(CoroutineRunner):
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, workspace: Path, max_bytes: int) -> None:
         super().__init__(MAX_REQUESTS)
         self._max_bytes = max_bytes
         self._session = aiohttp.ClientSession(

@@ -1,16 +1,15 @@
 """The one Runner that the engine holds. Each other runner is imported and made on first use."""
 
 import asyncio
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from statemachine.extras import missing
 from statemachine.language.errors import StateError
 from statemachine.language.resources import parse_resource
 from statemachine.tasks.attempt import Attempt, Runner
+from statemachine.tasks.aws.lazy import LazyClients
 from statemachine.tasks.aws.runner import AwsRunner
 from statemachine.tasks.bindings import Bindings, is_python
 from statemachine.tasks.coroutines import CoroutineRunner
@@ -18,12 +17,12 @@ from statemachine.tasks.loading import LoadingRunner
 from statemachine.tasks.rebinding import Rebinder
 
 if TYPE_CHECKING:
-    from statemachine.tasks.aws.clients import Clients
     from statemachine.tasks.python import PythonRunner
 
 RUNNERS = {
     "isolated": "statemachine.tasks.python.isolated:IsolatedRunner",
     "shell": "statemachine.tasks.shell:ShellRunner",
+    "http": "statemachine.tasks.http:HttpRunner",
     "email": "statemachine.tasks.email:EmailRunner",
     "sql": "statemachine.tasks.sql:SqlRunner",
     "container": "statemachine.tasks.remote.container:ContainerRunner",
@@ -40,19 +39,14 @@ class Router:
         self._routes: dict[str, Runner] = {}
         self._runners: dict[str, Runner] = {}
         self._python: PythonRunner | None = None
-        self._clients: Clients | None = None
-        self._clients_lock = threading.Lock()  # item readers ask from their threads
+        self._clients = LazyClients("calling AWS")
 
     def start(self, attempt: Attempt) -> None:
-        runner = self._isolated() if attempt.environment else self._routes.get(attempt.resource)
-        if runner is None:
-            runner = self._routes[attempt.resource] = self._route(attempt.resource)
-        runner.start(attempt)
+        self._runner_of(attempt).start(attempt)
 
     def cancel(self, attempt: Attempt) -> None:
-        runner = self._isolated() if attempt.environment else self._routes.get(attempt.resource)
-        if runner is not None:
-            runner.cancel(attempt)
+        if attempt.environment or attempt.resource in self._routes:
+            self._runner_of(attempt).cancel(attempt)
 
     def warm(self) -> None:
         self._python_runner().warm()
@@ -60,8 +54,14 @@ class Router:
     async def close(self) -> None:
         runners = [*self._runners.values(), *([self._python] if self._python else [])]
         await asyncio.gather(*(runner.close() for runner in runners))
-        if self._clients:
-            self._clients.close()
+        self._clients.close()
+
+    def _runner_of(self, attempt: Attempt) -> Runner:
+        if attempt.environment:
+            return self._loaded("isolated")
+        if (runner := self._routes.get(attempt.resource)) is None:
+            runner = self._routes[attempt.resource] = self._route(attempt.resource)
+        return runner
 
     def _route(self, text: str) -> Runner:
         resource = parse_resource(text)
@@ -77,11 +77,11 @@ class Router:
         if text in ("items:read", "items:write"):
             return self._once("items", self._items)
         if resource.kind in RUNNERS:
-            return self._once(resource.kind, partial(self._import, resource.kind))
-        if resource.kind == "http" or (resource.service == "http" and resource.runnable):
-            return self._once("http", self._http)
+            return self._loaded(resource.kind)
+        if resource.service == "http" and resource.runnable:
+            return self._loaded("http")
         if resource.kind in ("function", "integration") and resource.runnable:
-            return self._once("aws", self._aws)
+            return self._once("aws", lambda: AwsRunner(self._clients, self._max_bytes))
         return self._once("refusal", lambda: _Refusal(self._bindings.path))
 
     def _once(self, name: str, make: Callable[[], Runner]) -> Runner:
@@ -96,36 +96,14 @@ class Router:
             self._python = PythonRunner(self._workspace, self._max_bytes)
         return self._python
 
-    def _isolated(self) -> Runner:
-        return self._once("isolated", partial(self._import, "isolated"))
-
-    def _import(self, kind: str) -> Runner:
-        return LoadingRunner(kind, RUNNERS[kind], self._workspace, self._max_bytes)
-
-    def _http(self) -> Runner:
-        from statemachine.tasks.http import HttpRunner
-
-        return HttpRunner(self._max_bytes)
+    def _loaded(self, kind: str) -> Runner:
+        make = partial(LoadingRunner, kind, RUNNERS[kind], self._workspace, self._max_bytes)
+        return self._once(kind, make)
 
     def _items(self) -> Runner:
         from statemachine.tasks.items.runner import ItemsRunner
 
-        return ItemsRunner(self._workspace, self._max_bytes, self._aws_clients)
-
-    def _aws(self) -> Runner:
-        return AwsRunner(self._aws_clients, self._max_bytes)
-
-    def _aws_clients(self) -> "Clients":
-        """Blocks, as botocore is slow to import."""
-        with self._clients_lock:
-            if self._clients is None:
-                try:
-                    from statemachine.tasks.aws.clients import Clients
-                except ImportError:
-                    cause = f"calling AWS needs {missing('aws')}"
-                    raise StateError("States.Runtime", cause) from None
-                self._clients = Clients()
-            return self._clients
+        return ItemsRunner(self._workspace, self._max_bytes, self._clients)
 
 
 class _Refusal(CoroutineRunner):

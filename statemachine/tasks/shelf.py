@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from statemachine import disk
 from statemachine.language.errors import StateError
-from statemachine.tasks.stamps import S3, Files
+from statemachine.tasks.aws.s3 import S3, get_range, pages
+from statemachine.tasks.stamps import Files
 from statemachine.tasks.threads import in_thread
 
 T = TypeVar("T")
@@ -68,12 +70,7 @@ def _move(path: Path, target: Path) -> None:
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A second link to it would let whoever has that change what is stored.
     (shutil.move if path.stat().st_nlink == 1 else shutil.copy2)(path, target)
-    for each in (target, *target.parents[:3]):
-        descriptor = os.open(each, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    disk.sync(target, *target.parents[:3])
 
 
 def _upload(path: Path, client: Any, bucket: str, key: str) -> None:
@@ -100,10 +97,7 @@ def _piece(start: int, path: Path) -> bytes:
 
 
 def _range(start: int, client: Any, bucket: str, key: str) -> bytes:
-    from statemachine.tasks.items.s3 import get_whole
-
-    span = f"bytes={start}-{start + PIECE - 1}"
-    return bytes(get_whole(client, Bucket=bucket, Key=key, Range=span)["Body"])
+    return bytes(get_range(client, start, PIECE, Bucket=bucket, Key=key)["Body"])
 
 
 def _remove_folder(folder: Path) -> None:
@@ -112,10 +106,8 @@ def _remove_folder(folder: Path) -> None:
 
 
 def _remove_prefix(client: Any, bucket: str, key: str) -> None:
-    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key + "/"):
-        if keys := [{"Key": found["Key"]} for found in page.get("Contents", ())]:
-            for failed in client.delete_objects(Bucket=bucket, Delete={"Objects": keys}).get(
-                "Errors", ()
-            ):
-                cause = f"cannot delete {S3}{bucket}/{failed['Key']}: {failed['Message']}"
-                raise StateError("Artifact.Failed", cause)
+    for page in pages(client, Bucket=bucket, Prefix=key + "/"):
+        keys = {"Objects": [{"Key": found["Key"]} for found in page]}
+        for failed in client.delete_objects(Bucket=bucket, Delete=keys).get("Errors", ()):
+            cause = f"cannot delete {S3}{bucket}/{failed['Key']}: {failed['Message']}"
+            raise StateError("Artifact.Failed", cause)

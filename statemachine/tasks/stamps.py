@@ -5,31 +5,30 @@ import glob
 import os
 import re
 import stat
-import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from statemachine.extras import missing
+from statemachine import disk
 from statemachine.language.data import Json
 from statemachine.language.errors import StateError
-from statemachine.posix import open_at_once
+from statemachine.tasks.aws.lazy import LazyClients
+from statemachine.tasks.aws.s3 import RETRIES, pages, split_s3
+from statemachine.tasks.aws.s3 import S3 as S3
 from statemachine.tasks.batches import Batched
+from statemachine.tasks.fields import confined
+from statemachine.tasks.globs import matching
 from statemachine.tasks.threads import in_thread
-
-if TYPE_CHECKING:
-    from statemachine.tasks.aws.clients import Clients
 
 T = TypeVar("T")
 
-S3 = "s3://"
 _URI = re.compile(r"[A-Za-z][\w+.-]*://")
 _FILE_URL = re.compile(r"file://(?:localhost)?(/(?!.*%00).*)", re.IGNORECASE)
-_ANY_DEPTHS = re.compile(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))")
 _MOST_CALLS = 16
 
 
@@ -50,21 +49,16 @@ def is_file(name: str) -> bool:
     return name.startswith(S3) or is_local(name)
 
 
-def split_s3(uri: str) -> tuple[str, str]:
-    bucket, _, key = uri.removeprefix(S3).partition("/")
-    return bucket, key
-
-
 class Files:
     """Raises StateError, as `Files.Refused` or `Files.Unreadable`."""
 
     def __init__(self, workspace: Path) -> None:
-        self._root = os.path.join(workspace.resolve(), "")
+        self._workspace = workspace.resolve()
+        self._root = os.path.join(self._workspace, "")
         self._local = Batched(self._look_at_all)
         self.sync = Batched(self._sync_all)  # puts local files' contents on disk
         self._room = asyncio.Semaphore(_MOST_CALLS)
-        self._clients: Clients | None = None
-        self._lock = threading.Lock()
+        self._clients = LazyClients("S3")
 
     def name(self, written: str) -> str:
         """One spelling for each local file."""
@@ -92,11 +86,11 @@ class Files:
         """Call `work` on a thread, with a client, the bucket and the key."""
 
         def call() -> T:
-            clients = self._aws()
+            clients = self._clients()
             from botocore.exceptions import BotoCoreError, ClientError
 
             try:
-                return work(clients.get("s3", credentials, retries=4), *split_s3(uri))
+                return work(clients.get("s3", credentials, retries=RETRIES), *split_s3(uri))
             except (BotoCoreError, ClientError) as error:
                 raise StateError("Files.Unreadable", f"cannot use {uri}: {error}") from None
 
@@ -106,18 +100,7 @@ class Files:
     async def close(self) -> None:
         await self._local.close()
         await self.sync.close()
-        if self._clients:
-            self._clients.close()
-
-    def _aws(self) -> "Clients":
-        with self._lock:
-            if self._clients is None:
-                try:
-                    from statemachine.tasks.aws.clients import Clients
-                except ImportError:
-                    raise StateError("States.Runtime", f"S3 needs {missing('aws')}") from None
-                self._clients = Clients()
-            return self._clients
+        self._clients.close()
 
     async def _look_at_all(
         self, requests: list[list[tuple[str, bool]]]
@@ -132,12 +115,7 @@ class Files:
         def sync(name: str) -> None:
             with suppress(OSError):  # one that cannot be opened is left to the system
                 for stamp in self._matches(name, trusted=True):
-                    path = os.path.join(self._root, stamp.path)
-                    descriptor = open_at_once(path)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+                    disk.sync(os.path.join(self._root, stamp.path))
 
         # At the same time, so that the file system can commit them together.
         names = [name for each in requests for name in each]
@@ -147,13 +125,11 @@ class Files:
 
     def _matches(self, name: str, trusted: bool) -> Iterator[Stamp]:
         if not trusted:
-            self._confine(name)
+            confined(self._workspace, name)
         if "*" in name and not os.path.lexists(os.path.join(self._root, name)):
-            # `**/**` means what `**` does, but each one more multiplies the work.
-            pattern = _pattern(_ANY_DEPTHS.sub("", name))
-            for match in glob.iglob(pattern, root_dir=self._root, recursive=True):
+            for match in matching(_pattern(name), self._workspace):
                 if not trusted:
-                    self._confine(match)
+                    confined(self._workspace, match)
                 yield from self._walk(match, deep=False)
         else:
             yield from self._walk(name, deep=True)
@@ -170,15 +146,6 @@ class Files:
                 inner = [(e.name, not e.is_symlink()) for e in entries if e.name[0] != "."]
             for each, real in inner:
                 yield from self._walk(os.path.join(name, each), deep=real)
-
-    def _confine(self, name: str) -> None:
-        path = os.path.join(os.path.realpath(os.path.join(self._root, name)), "")
-        if not path.startswith(self._root):
-            cause = f"{name!r} leads outside the workspace; use a path inside it"
-            raise StateError("Files.Refused", cause)
-        if "/." in "/" + path.removeprefix(self._root):  # where keys and tokens live
-            cause = f"{name!r} is hidden; use a path with no name that starts with a dot"
-            raise StateError("Files.Refused", cause)
 
 
 def _pattern(name: str) -> str:
@@ -199,8 +166,8 @@ def _look_at(
         except RecursionError:  # must not fail the others in the batch
             cause = f"{name[:100]!r} has too many parts; use a shorter path"
             return StateError("Files.Refused", cause)
-        except StateError as error:
-            return error
+        except ValueError as error:
+            return StateError("Files.Refused", str(error))
     return found
 
 
@@ -228,8 +195,5 @@ def _look_in_s3(client: Any, bucket: str, key: str) -> Stamp | None:
                     raise
             key, pattern = key + "/", pattern + "/"  # Spark writes a folder under a file's name
         pattern += "*"
-    pages = client.get_paginator("list_objects_v2").paginate(
-        Bucket=bucket, Prefix=key.partition("*")[0]
-    )
-    listed = (found for page in pages for found in page.get("Contents", ()))
+    listed = chain.from_iterable(pages(client, Bucket=bucket, Prefix=key.partition("*")[0]))
     return _newest(stamp(f["Key"], f, "Size") for f in listed if fnmatchcase(f["Key"], pattern))

@@ -20,11 +20,7 @@ from statemachine.language.single_state import as_written
 from statemachine.testing.matching import describe, differences, same
 from statemachine.testing.playback import Gave, Made, Playback
 from statemachine.testing.recording import Recording, Spreading
-from statemachine.testing.simulation import (
-    Attempt,
-    Running,
-    Stuck,
-)
+from statemachine.testing.simulation import Attempt, Running, Stuck
 from statemachine.testing.trail import Key, Try, Visit
 
 TELLING = 16  # characters; a shorter text could be the same as another by accident

@@ -72,7 +72,7 @@ async def site(sites):
 
 @pytest.fixture
 async def runner():
-    runner = HttpRunner(max_bytes=100_000)
+    runner = HttpRunner(None, max_bytes=100_000)
     yield runner
     await runner.close()
 

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import uuid
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections import Counter
@@ -15,6 +14,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from statemachine import disk
 from statemachine.language.data import Json, encode
 from statemachine.language.errors import StateError
 from statemachine.tasks.fields import as_text
@@ -131,7 +131,7 @@ class Written(Sink):
     def __init__(self, workspace: Path, path: Path, name: str) -> None:
         super().__init__()
         self._workspace, self._path, self._name = workspace, path, name
-        self._draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        self._draft = disk.draft_of(path)
         with self._writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file: BinaryIO = self._draft.open("xb")
@@ -158,16 +158,8 @@ class Written(Sink):
     async def result(self) -> Json:
         with self._writing():
             self._draft.replace(self._path)
-            await in_thread(self._sync_folders)
+            await in_thread(lambda: disk.sync_name(self._path, self._workspace))
         return {"File": self._name, "RowCount": self.count}
-
-    def _sync_folders(self) -> None:
-        for folder in self._path.relative_to(self._workspace).parents:
-            descriptor = os.open(self._workspace / folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
 
     def close(self) -> None:
         with suppress(OSError):  # it flushes, and the disk may be full
