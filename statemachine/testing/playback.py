@@ -14,11 +14,11 @@ from statemachine.language.data import Json
 from statemachine.language.program import Choice, Program
 from statemachine.tasks.items.given import write_nowhere
 from statemachine.tasks.items.places import DataError
+from statemachine.testing.dice import NoJitter
 from statemachine.testing.recording import Recording, Spreading
 from statemachine.testing.simulation import (
     LOOP_LIMIT,
     Attempt,
-    Dice,
     Running,
     Simulation,
     Stuck,
@@ -31,12 +31,6 @@ MOMENT = 5.0  # seconds
 LAST = 1 << 62  # after all else that was recorded at the same time
 
 _LIMITS = ("timeout", "heartbeat")
-
-
-class _NoJitter(Dice):
-    def uniform(self, a: float, b: float) -> float:
-        """A retry that is early can wait for its recorded end; one that is late cannot."""
-        return a
 
 
 @dataclass(slots=True)
@@ -58,7 +52,7 @@ class Gave:
 
 
 class Playback(Simulation):
-    dice = _NoJitter
+    dice = NoJitter
 
     def __init__(self, recording: Recording, program: Program, arns: Arns) -> None:
         first = next(iter(recording.trail.visits.values()))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
-from random import Random
 
 from statemachine.engine.settings import Settings
 from statemachine.interpreter import machine
@@ -28,6 +27,7 @@ from statemachine.language.data import Json
 from statemachine.language.errors import StateError
 from statemachine.language.program import Map, Program
 from statemachine.language.resources import Resource
+from statemachine.testing.dice import Dice
 from statemachine.testing.trail import Items, Tracker, Trail, Visit
 
 DEFAULTS = Settings()
@@ -63,26 +63,6 @@ class Attempt:
     @property
     def is_open(self) -> bool:
         return self.frame.call is self.call
-
-
-class Dice(Random):
-    """Each state and item draws from a stream of its own, so an edit elsewhere shifts nothing."""
-
-    def __init__(self, seed: object, place: Callable[[], object]) -> None:
-        self._seed, self._place = seed, place
-        self._streams: dict[object, Random] = {}
-
-    def _stream(self) -> Random:
-        place = self._place()
-        if place not in self._streams:
-            self._streams[place] = Random(repr((self._seed, place)))
-        return self._streams[place]
-
-    def random(self) -> float:
-        return self._stream().random()
-
-    def getrandbits(self, k: int, /) -> int:
-        return self._stream().getrandbits(k)
 
 
 class Simulation:
