@@ -8,13 +8,16 @@ from pydantic import BaseModel, ValidationError
 
 from statemachine.engine.refusals import BadRequest, OverLimit
 from statemachine.language.data import Json, parse
+from statemachine.triggers.deliveries import not_json
 
 MOST_FAULTS = 10
 SIGN_IN_BYTES = 1 << 16  # anyone may send this, and JSON takes many times its size to parse
 
 
-async def read_body(request: web.Request, limit: int) -> bytes:
-    """The listener must have `auto_decompress` off. With it on, aiohttp inflates many bodies at
+async def read_body(request: web.Request, limit: int, *, packed: bool = False) -> bytes:
+    """With `packed`, a compressed body is left for the caller to `unpack`.
+
+    The listener must have `auto_decompress` off. With it on, aiohttp inflates many bodies at
     once, and goes on inflating one that was refused."""
     try:
         if (request.content_length or 0) > limit:
@@ -24,14 +27,15 @@ async def read_body(request: web.Request, limit: int) -> bytes:
         raise _too_large(limit) from None
     except web.RequestPayloadError:
         raise BadRequest("the body does not fit its length or its Transfer-Encoding") from None
-    if raw and (coding := request.headers.get("Content-Encoding")):
-        raw = _inflate(raw, coding.lower(), limit + 1)
+    if not packed and (coding := request.headers.get("Content-Encoding")):
+        raw = unpack(coding, limit, raw)
     if len(raw) > limit:
         raise _too_large(limit)
     return raw
 
 
-def _inflate(raw: bytes, coding: str, most: int) -> bytes:
+def unpack(coding: str, limit: int, raw: bytes) -> bytes:
+    coding = coding.lower() if raw else "identity"
     if coding in ("br", "zstd", "compress"):
         raise BadRequest(f"the Content-Encoding is {coding}; use gzip, deflate or none")
     if coding not in ("gzip", "x-gzip", "deflate"):  # such as `identity`, or a charset by mistake
@@ -39,8 +43,10 @@ def _inflate(raw: bytes, coding: str, most: int) -> bytes:
     bare = coding == "deflate" and raw[0] & 15 != 8  # .NET sends it without zlib's header
     inflater = zlib.decompressobj(-zlib.MAX_WBITS if bare else zlib.MAX_WBITS | 32)
     try:
-        plain = inflater.decompress(raw, most)
-        if len(plain) == most or (inflater.eof and not inflater.unused_data):
+        plain = inflater.decompress(raw, limit + 1)
+        if len(plain) > limit:
+            raise _too_large(limit)
+        if inflater.eof and not inflater.unused_data:
             return plain
     except zlib.error:
         pass
@@ -56,7 +62,7 @@ def json(raw: bytes) -> Json:
     try:
         return parse(raw) if raw else {}
     except ValueError as error:
-        raise BadRequest(f"the body is not valid JSON: {error}") from None
+        raise BadRequest(not_json("the body", raw, error)) from None
 
 
 def check(model: type[BaseModel], data: Json, what: str) -> BaseModel:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from statemachine.engine import refusals
 from statemachine.language.data import Json, encode
@@ -13,10 +14,17 @@ from statemachine.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
-# aiohttp answers malformed HTTP with a 400, and would log a traceback that quotes the header.
-# An error in a handler never reaches it, as `problem_for` has logged that.
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Malformed HTTP is answered with a 400. Its traceback would quote the line, token and all."""
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, UnicodeEncodeError):  # aiohttp fails to quote an odd header of that name
+        return not error.object.startswith("Unknown Expect")
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
 listener_log = logging.getLogger("statemachine.api.listener")
-listener_log.addFilter(lambda record: not str(record.msg).startswith("Error handling request"))
+listener_log.addFilter(_is_our_fault)
 
 STATUSES: dict[type[Exception], int] = {
     refusals.BadRequest: 400,

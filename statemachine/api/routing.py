@@ -34,7 +34,7 @@ class Query(BaseModel):
 class Route:
     """A handler's parameters say what it takes: `engine`, `triggers`, `caller`, `request`,
     `query` and `body` by those names, and the rest from the path. A `body` of type bytes is a file
-    as it is.
+    as it is. On a public route it is still compressed, as the sender has yet to be checked.
 
     A token that is limited to some definitions gets through only if the request names one of them:
     by `definition` in the path, query or body, or by an execution's `id` in the path. Where it
@@ -71,9 +71,13 @@ class Route:
             elif name == "query":
                 arguments[name] = _query(kind, tuple(request.query.items()))
             elif name == "body":
-                small = self.role is None and kind is not bytes
-                limit = SIGN_IN_BYTES if small else engine.settings.max_request_bytes
-                raw = await read_body(request, limit)
+                limit = engine.settings.max_request_bytes
+                if self.role is not None:
+                    raw = await read_body(request, limit)
+                elif kind is bytes:
+                    raw = await read_body(request, limit, packed=True)
+                else:
+                    raw = await read_body(request, SIGN_IN_BYTES)
                 arguments[name] = raw if kind is bytes else check(kind, json(raw), "the body")
         if self.role is not None and caller.definitions is not None:
             await self._check_limits(engine, caller, arguments)

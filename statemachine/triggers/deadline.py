@@ -11,17 +11,17 @@ from itertools import islice, takewhile
 
 from msgspec import Struct, json
 
-from statemachine.engine import event_log
 from statemachine.engine.clock import id_floor
 from statemachine.engine.listing import in_range
 from statemachine.engine.records import IDENTITY, STATUSES
+from statemachine.engine.writer import Rows
 from statemachine.language.cron import Timetable
 from statemachine.language.events import OWN_SOURCE, Event
 from statemachine.language.schedules import Deadline
 from statemachine.language.timestamps import format_timestamp
-from statemachine.store.database import Change, Row, Transaction
+from statemachine.store.database import Change
 from statemachine.store.tables import BYTES, INT, TEXT
-from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.kinds import Trigger
 from statemachine.triggers.schedule_agenda import Agenda
 from statemachine.triggers.service import Triggers
 
@@ -59,10 +59,9 @@ class _Ending(Struct, array_like=True):
 _MARK, _ENDING = json.Decoder(Mark), json.Decoder(_Ending)
 
 
-class Deadlines(Kind):
+class Deadlines(Agenda):
     def __init__(self, triggers: Triggers) -> None:
         super().__init__(triggers)
-        self._agenda = Agenda(self._engine, self._work)
         self._current: dict[str, Trigger] = {}
         self._removed: dict[str, int] = {}  # with the last version that had one
 
@@ -72,23 +71,14 @@ class Deadlines(Kind):
             self._current[definition] = triggers[0]
         elif old:
             self._removed[definition] = old.version
-        self._agenda.poke(definition)
+        self.poke(definition)
 
-    async def start(self) -> None:
-        self._agenda.start()
-
-    async def close(self) -> None:
-        await self._agenda.close()
-
-    async def settled(self) -> None:
-        await self._agenda.settled()
-
-    async def _work(self, definitions: list[str]) -> None:
-        await asyncio.gather(*(self._forget(name) for name in definitions if name in self._removed))
+    async def _work(self, names: list[str]) -> None:
+        await asyncio.gather(*(self._forget(name) for name in names if name in self._removed))
         sql = "SELECT definition, version, data FROM deadline_marks WHERE definition = ANY($1)"
-        stored = {row[0]: row for row in await self._engine.database.query(sql, definitions)}
-        marks: list[Row] = []
-        for name in definitions:
+        stored = {row[0]: row for row in await self._engine.database.query(sql, names)}
+        marks: Rows = []
+        for name in sorted(names):
             trigger, row = self._current.get(name), stored.get(name)
             if trigger is None or (row and row[1] > trigger.version):
                 continue  # or else this node is about to hear of a deploy
@@ -96,32 +86,22 @@ class Deadlines(Kind):
             judged = [await self._within(trigger, mark), await self._by(trigger, mark)]
             self._wake(name, min((due for due in judged if due is not None), default=None))
             if row is None or (row[1], row[2]) != (trigger.version, json.encode(mark)):
-                marks.append((name, trigger.version, json.encode(mark)))
-
-        async def write(transaction: Transaction) -> None:
-            await event_log.lock(transaction)
-            transaction.write(_SET_MARK, sorted(marks, key=lambda row: row[0]))
-
+                marks.append((_SET_MARK, (name, trigger.version, json.encode(mark))))
         if marks:
-            await self._engine.node.writer.transact(write)
+            await self._triggers.write(marks)
 
     async def _forget(self, name: str) -> None:
-        sql, version = "DELETE FROM deadline_marks WHERE definition = $1", self._removed[name]
-
-        async def drop(transaction: Transaction) -> None:
-            await event_log.lock(transaction)
-            await transaction.query(sql + " AND version <= $2", name, version)
-
-        await self._engine.node.writer.transact(drop)
+        sql = "DELETE FROM deadline_marks WHERE definition = $1 AND version <= $2"
+        await self._triggers.execute(sql, name, version := self._removed[name])
         if self._removed[name] == version:
             del self._removed[name]
 
     def _wake(self, name: str, due: float | None) -> None:
         if due is not None:
             at = math.ceil(due + GRACE)
-            self._agenda.follow(name, Timetable(at=at))
+            self.follow(name, Timetable(at=at))
             if at <= self._engine.clock.now():
-                self._agenda.poke(name)
+                self.poke(name)
 
     async def _within(self, trigger: Trigger, mark: Mark) -> float | None:
         """Judge a page of executions, and return when the next may be due."""

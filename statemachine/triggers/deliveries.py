@@ -1,8 +1,9 @@
 """A webhook's request as JSON, less whatever could be a credential."""
 
 import base64
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
@@ -10,11 +11,13 @@ from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from statemachine.language.data import Json, parse
+from statemachine.language.documents import syntax_problem
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 MAX_FIELDS = 10_000
 QUICK_BYTES = 64 << 10
+EXPLAINED_BYTES = 1 << 20
 
 _CREDENTIAL = re.compile(
     r"authoriz|authentic|cookie|token|secret|signature|passw|credential|hmac|api.?key|jwt|oidc"
@@ -33,6 +36,7 @@ class Delivery:
     body: bytes
     token: str | None = None  # from the Authorization header
     url_secret: str | None = None
+    unpack: Callable[[bytes], bytes] | None = None  # for a body that is still compressed
 
     @property
     def is_form(self) -> bool:
@@ -68,10 +72,11 @@ class Delivery:
         if not body:
             return {}
         if media.endswith(("/json", "+json")):
+            text = body if charset == "utf-8" else text_of(body, charset)
             try:
-                return parse(body if charset == "utf-8" else text_of(body, charset))
+                return parse(text)
             except ValueError as error:
-                raise ValueError(f"the body is not valid JSON: {error}") from None
+                raise ValueError(not_json("the body", text, error)) from None
         if media == MULTIPART:
             return _fields(_parts(header, body))
         # `curl -d` calls JSON a form, and many senders call it text.
@@ -87,6 +92,20 @@ class Delivery:
             return _fields(parse_qsl(text, True, encoding=charset, errors="strict"))
         except UnicodeError:
             raise _not_text(charset) from None
+
+
+def not_json(what: str, text: bytes | str, error: ValueError) -> str:
+    """The quick parser names only a byte. A second reading finds the line and the fix."""
+    try:
+        if len(text) <= EXPLAINED_BYTES:
+            json.loads(as_sent(text) if isinstance(text, str) else text)
+    except json.JSONDecodeError as fault:
+        problem = syntax_problem(fault.doc, fault)
+        cause = str(problem).removeprefix("not valid JSON at ")
+        return f"{what} is not valid JSON: line {problem.line}, {cause}"
+    except (ValueError, RecursionError):
+        pass
+    return f"{what} is not valid JSON: {error}"
 
 
 def as_sent(text: str) -> bytes:

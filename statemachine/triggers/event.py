@@ -18,9 +18,9 @@ from statemachine.engine.refusals import Busy, NotFound, Unavailable
 from statemachine.language.data import Json, dumps
 from statemachine.language.events import OWN_SOURCE, concerns, payload
 from statemachine.language.patterns import Pattern, Test, compile_pattern, values_at
-from statemachine.store.database import StoreError, Transaction
+from statemachine.store.database import StoreError
 from statemachine.triggers.event_loops import LoopGuard
-from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.kinds import Kind, Trigger, cancel
 from statemachine.triggers.service import Triggers
 
 log = logging.getLogger(__name__)
@@ -102,9 +102,7 @@ class EventTriggers(Kind):
         self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await cancel(self._task)
 
     async def _run(self) -> None:
         failing = False
@@ -141,13 +139,8 @@ class EventTriggers(Kind):
         pairs = self._pairs(entries)
         while some := list(islice(pairs, AT_ONCE)):
             await self._fire_all(some)
-
-        async def advance(transaction: Transaction) -> None:
-            await event_log.lock(transaction)
-            sql = "UPDATE counters SET value = $1 WHERE name = 'triggered' AND value < $1"
-            await transaction.query(sql, entries[-1].number)
-
-        await engine.node.writer.transact(advance)
+        sql = "UPDATE counters SET value = $1 WHERE name = 'triggered' AND value < $1"
+        await self._triggers.execute(sql, entries[-1].number)
         return more
 
     def _pairs(self, entries: Sequence[Entry]) -> Iterator[_Pair]:
@@ -194,10 +187,8 @@ class EventTriggers(Kind):
             reason = "its type and source fit the Pattern, but the rest of it does not"
             await self._triggers.record(trigger, "filtered", reason=reason, once=True, **about)
         elif objection := self._guard.objection(trigger.id, entry):
-            reason = (
-                f"{objection}, which looks like a loop; "
-                "narrow the Pattern, or send it again to go on"
-            )
+            fix = "narrow the Pattern, or send it again to go on"
+            reason = f"{objection}, which looks like a loop; {fix}"
             await self._triggers.record(trigger, "loop", reason=reason, once=True, **about)
         else:
             traceparent, identity = event.get("traceparent"), {"hops": entry.hops + 1}

@@ -6,22 +6,24 @@ Every node scans. A version is a claim, so only one of them starts its execution
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from statemachine.engine.refusals import Busy, NotFound, Unavailable
 from statemachine.engine.writer import Rows
-from statemachine.extras import missing
 from statemachine.language.data import Json
+from statemachine.language.errors import StateError
 from statemachine.language.timestamps import format_timestamp
-from statemachine.store.database import Change, Row, StoreError, Transaction
+from statemachine.store.database import Change, StoreError
 from statemachine.store.tables import TEXT
+from statemachine.tasks.aws.lazy import LazyClients
+from statemachine.tasks.aws.s3 import RETRIES, S3
 from statemachine.tasks.threads import in_thread
 from statemachine.triggers.deliveries import printable
 from statemachine.triggers.firings import NOT_KEPT
 from statemachine.triggers.hints import Hints
-from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.kinds import Kind, Trigger, cancel
 from statemachine.triggers.places import Bucket, Folder, Found
 from statemachine.triggers.service import Triggers
 
@@ -40,6 +42,7 @@ class Files(Kind):
     def __init__(self, triggers: Triggers) -> None:
         super().__init__(triggers)
         self._watchers: dict[str, dict[str, Watcher]] = {}
+        self._clients = LazyClients("S3")
 
     async def update(self, definition: str, triggers: Sequence[Trigger]) -> None:
         wanted = {each.name: each for each in triggers if each.paused is None}
@@ -55,6 +58,7 @@ class Files(Kind):
     async def close(self) -> None:
         watchers = [each for named in self._watchers.values() for each in named.values()]
         await asyncio.gather(*(each.close() for each in watchers))
+        self._clients.close()
 
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         watcher = self._watchers.get(trigger.definition, {}).get(trigger.name)
@@ -65,17 +69,12 @@ class Files(Kind):
         }
 
     def _place(self, spec: Any) -> Folder | Bucket:
-        if spec.Path.startswith("s3://"):
-            return Bucket(lambda: self._clients.get("s3", retries=4), spec.Path, spec.Ignore)
+        if spec.Path.startswith(S3):
+            return Bucket(self._s3, spec.Path, spec.Ignore)
         return Folder(self._engine.settings.workspace, spec.Path, spec.Ignore)
 
-    @cached_property
-    def _clients(self) -> Any:
-        try:
-            from statemachine.tasks.aws.clients import Clients
-        except ImportError:
-            raise OSError(f"S3 needs {missing('aws')}") from None
-        return Clients()
+    def _s3(self) -> Any:
+        return self._clients().get("s3", retries=RETRIES)
 
 
 class Watcher:
@@ -98,8 +97,7 @@ class Watcher:
         self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        await cancel(self._task)
         if self._hints:
             await self._hints.close()
 
@@ -176,15 +174,11 @@ class Watcher:
 
     async def _forget(self, gone: set[str]) -> None:
         if gone:
-            await self._write(DROP_SEEN, [(self.trigger.id, key) for key in sorted(gone)])
+            await self._triggers.write(
+                [(DROP_SEEN, (self.trigger.id, key)) for key in sorted(gone)]
+            )
             for key in gone:
                 del self._seen[key]
-
-    async def _write(self, change: Change, rows: list[Row]) -> None:
-        async def write(transaction: Transaction) -> None:
-            transaction.write(change, rows)
-
-        await self._engine.node.writer.transact(write)
 
     async def _fire_all(self, files: list[Found]) -> None:
         while files:
@@ -226,7 +220,7 @@ class Watcher:
             return
         result = await triggers.fire(trigger, input=input, **same)
         if result.verdict == "invalid_input":
-            await self._write(SET_SEEN, [rows[0][1]])
+            await triggers.write(rows)
         elif result.verdict == "duplicate" and not await self._stored([file]):
             reason = "this version was here before; touch the file to have it run again"
             await triggers.record(
@@ -236,6 +230,8 @@ class Watcher:
     def _report(self, error: Exception | None) -> None:
         if isinstance(error, FileNotFoundError):
             said: str | None = f"the folder {error.filename} does not exist yet"
+        elif isinstance(error, StateError):
+            said = error.cause
         else:
             said = str(error) or type(error).__name__ if error else None
         said = said and printable(said)

@@ -1,5 +1,6 @@
 """What the service and each kind of trigger know of each other."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -65,3 +66,10 @@ class Kind:
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         """More fields for the listing."""
         return {}
+
+
+async def cancel(task: asyncio.Task[None] | None) -> None:
+    """Returns once it has ended."""
+    if task is not None:
+        task.cancel()
+        await asyncio.wait([task])

@@ -103,8 +103,7 @@ class Path:
             return [(ADD_FIRING, firing.row(encode(input) if template else None)), *(rows or ())]
 
         if trigger.paused is not None and not force:
-            holder = await self.started_by(trigger, key)
-            result = Verdict("duplicate", holder) if holder else Verdict("paused")
+            result = await self._repeat(trigger, key) or Verdict("paused")
         else:
             who = {"by": f"trigger:{trigger.name}", "context": {"Trigger": details}}
             try:
@@ -120,8 +119,8 @@ class Path:
                 execution, created = await self.engine.executions.start(start)
             except (Invalid, OverLimit, StateError) as error:
                 reason = error.cause if isinstance(error, StateError) else str(error)
-                holder = await self.started_by(trigger, key)
-                result = Verdict("duplicate", holder) if holder else _invalid(reason)
+                invalid = Verdict("invalid_input", reason=reason and reason[:4000])
+                result = await self._repeat(trigger, key) or invalid
             else:
                 if created:
                     return Verdict("started", execution.identity.id)
@@ -199,18 +198,30 @@ class Path:
         firing = Firing(id, trigger.definition, trigger.name, verdict, execution, facts)
         return [(ADD_FIRING, firing.row(payload))]
 
-    async def started_by(self, trigger: Trigger, key: str | None) -> str | None:
-        """The execution that the key started."""
+    async def write(self, rows: Rows) -> None:
+        """In the next commit. Like `execute`, it is safe on rows that every node goes for."""
+
+        async def work(transaction: Transaction) -> None:
+            await event_log.lock(transaction)
+            write_rows(transaction, rows)
+
+        await self.engine.node.writer.transact(work)
+
+    async def execute(self, sql: str, *arguments: Json) -> None:
+        async def work(transaction: Transaction) -> None:
+            await event_log.lock(transaction)
+            await transaction.query(sql, *arguments)
+
+        await self.engine.node.writer.transact(work)
+
+    async def _repeat(self, trigger: Trigger, key: str | None) -> Verdict | None:
+        """The verdict, if the key has started an execution."""
         if key is None:
             return None
         sql = "SELECT execution_id FROM claims WHERE key = $1"
         rows = await self.engine.database.query(sql, claim_key(trigger, key))
-        return rows[0][0] if rows else None
+        return Verdict("duplicate", rows[0][0]) if rows else None
 
 
 def _whole(trigger: Trigger, details: Details | None) -> Details:
     return {"Name": trigger.name, "Type": trigger.type, **(details or {})}
-
-
-def _invalid(reason: str | None) -> Verdict:
-    return Verdict("invalid_input", reason=reason and reason[:4000])

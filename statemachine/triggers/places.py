@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from statemachine.language.data import Json
+from statemachine.tasks.aws.s3 import pages, split_s3
 
 # What editors, browsers, rsync, SFTP clients and Hadoop call a file until it is whole.
 TEMPORARY = (
@@ -136,7 +137,7 @@ def _look(place: str, shown: str) -> Found | None:
 class Bucket:
     def __init__(self, client: Callable[[], Any], url: str, ignore: Sequence[str] | None) -> None:
         self._client = client
-        self._name, _, pattern = url.removeprefix("s3://").partition("/")
+        self._name, pattern = split_s3(url)
         self._glob = Glob(pattern or "*", ignore)
 
     def scan(self, failed: Callable[[Exception], None]) -> Iterator[Found]:
@@ -144,8 +145,8 @@ class Bucket:
         request = {"Bucket": self._name, "Prefix": glob.literal}
         if len(glob.steps) == 1:
             request["Delimiter"] = "/"
-        for page in self._client().get_paginator("list_objects_v2").paginate(**request):
-            for each in page.get("Contents", ()):
+        for page in pages(self._client(), **request):
+            for each in page:
                 key, etag = each["Key"], each.get("ETag", "").strip('"')
                 if not key.endswith("/") and glob.matches(key[len(glob.base) :]):
                     modified = each["LastModified"].timestamp()

@@ -15,7 +15,7 @@ from statemachine.language.schedules import details
 from statemachine.language.timestamps import format_timestamp
 from statemachine.triggers import backfill, schedule_store
 from statemachine.triggers.firings import Verdict
-from statemachine.triggers.kinds import Kind, Trigger
+from statemachine.triggers.kinds import Trigger
 from statemachine.triggers.schedule_agenda import Agenda
 from statemachine.triggers.schedule_line import Line, Note, Run, Span, advance, line_for
 from statemachine.triggers.schedule_store import Draft
@@ -26,10 +26,9 @@ log = logging.getLogger(__name__)
 Drafts = list[tuple[Draft, Trigger | None]]  # only a backfill can outlast its trigger
 
 
-class Schedules(Kind):
+class Schedules(Agenda):
     def __init__(self, triggers: Triggers) -> None:
         super().__init__(triggers)
-        self._agenda = Agenda(self._engine, self._work)
         self._by_definition: dict[str, Sequence[Trigger]] = {}
         self._by_id: dict[str, Trigger] = {}
         self._awake: dict[str, float] = {}  # since when each that is not paused has been followed
@@ -44,8 +43,8 @@ class Schedules(Kind):
                 del self._by_id[old.id]
                 self._awake.pop(old.id, None)
                 self._removed[old.id] = old.version
-                self._agenda.follow(old.id, None)
-                self._agenda.poke(old.id)
+                self.follow(old.id, None)
+                self.poke(old.id)
         if triggers:
             self._by_definition[definition] = triggers
         for trigger in triggers:
@@ -54,20 +53,14 @@ class Schedules(Kind):
                 self._awake.setdefault(trigger.id, self._engine.clock.now())
             else:
                 self._awake.pop(trigger.id, None)
-            self._agenda.follow(trigger.id, trigger.spec.times if trigger.paused is None else None)
-        self._agenda.poke(*current, *self._held.pop(definition, ()))
+            self.follow(trigger.id, trigger.spec.times if trigger.paused is None else None)
+        self.poke(*current, *self._held.pop(definition, ()))
 
     async def start(self) -> None:
         self._engine.node.observers.append(self._observe)
         self._engine.catalog.listeners.append(self._changed)
-        self._agenda.poke(*self._engine.catalog.entries(backfill.KIND))
-        self._agenda.start()
-
-    async def close(self) -> None:
-        await self._agenda.close()
-
-    async def settled(self) -> None:
-        await self._agenda.settled()
+        self.poke(*self._engine.catalog.entries(backfill.KIND))
+        await super().start()
 
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         time = None if trigger.paused else trigger.spec.times.after(self._engine.clock.now())
@@ -90,24 +83,24 @@ class Schedules(Kind):
                 break
             line.drop_ended(statuses)
             if not await schedule_store.save(self._engine, found.values()):
-                return self._agenda.poke(trigger.id)
+                return self.poke(trigger.id)
         raise Conflict(f"no failed run holds up {trigger.id}", "trigger")
 
     def _observe(self, progress: Progress) -> None:
         if self._held and progress.ended:
-            self._agenda.poke(*self._held.pop(progress.live.run.identity.definition, ()))
+            self.poke(*self._held.pop(progress.live.run.identity.definition, ()))
 
     def _changed(self, kind: str, name: str) -> None:
         if kind == backfill.KIND and name in self._engine.catalog.entries(kind):
-            self._agenda.poke(name)
+            self.poke(name)
 
-    async def _work(self, ids: list[str]) -> None:
-        if removed := {id: self._removed[id] for id in ids if id in self._removed}:
+    async def _work(self, names: list[str]) -> None:
+        if removed := {id: self._removed[id] for id in names if id in self._removed}:
             await schedule_store.forget(self._engine, removed)
             self._removed = dict(self._removed.items() - removed.items())
         # What one step decides the next one fires, and it should not queue behind other batches.
-        if decided := await self._step(await self._read(ids)):
-            self._agenda.poke(*(draft.id for draft, _ in await self._step(decided)))
+        if decided := await self._step(await self._read(names)):
+            self.poke(*(draft.id for draft, _ in await self._step(decided)))
 
     async def _step(self, drafts: Drafts) -> Drafts:
         """Fire what is decided, then decide what is next. Returns those that have more to fire."""
@@ -125,7 +118,7 @@ class Schedules(Kind):
         for draft, trigger in drafts:
             id, line = draft.id, draft.line
             if id in lost:
-                self._agenda.poke(id)
+                self.poke(id)
             elif line.starting and id not in stuck:
                 decided.append((draft, trigger))
             elif line.backfill and line.idle:
@@ -134,7 +127,7 @@ class Schedules(Kind):
                 # Only endings on this node are announced, and only for a trigger that is known.
                 (line.waiting or line.backfill) and not (engine.database.exclusive and trigger)
             ):
-                self._agenda.later(id)
+                self.later(id)
         return decided
 
     async def _read(self, ids: list[str]) -> Drafts:

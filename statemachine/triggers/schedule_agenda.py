@@ -7,7 +7,6 @@ only says that something is due. What then runs is decided from the store.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import cycle, islice
@@ -17,10 +16,11 @@ from apscheduler.schedulers.base import BaseScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 from statemachine.engine.clock import Alarm, Clock
-from statemachine.engine.engine import Engine
 from statemachine.engine.refusals import Refusal
 from statemachine.language.cron import Timetable
 from statemachine.store.database import StoreError
+from statemachine.triggers.kinds import Kind, cancel
+from statemachine.triggers.service import Triggers
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,12 @@ class _Scheduler(BaseScheduler):  # type: ignore[misc]
         self.wakeup()
 
 
-class Agenda:
-    def __init__(self, engine: Engine, work: Callable[[list[str]], Awaitable[None]]) -> None:
-        self._node = engine.node
-        self._work = work
-        self._scheduler = _Scheduler(engine.clock)
+class Agenda(Kind):
+    """A kind whose work falls due by name."""
+
+    def __init__(self, triggers: Triggers) -> None:
+        super().__init__(triggers)
+        self._scheduler = _Scheduler(self._engine.clock)
         self._scheduler.start()
         self._job_of: dict[str, str] = {}
         self._names: dict[str, set[str]] = {}  # by job; those with the same times share one
@@ -97,7 +98,11 @@ class Agenda:
         self._open = False
         self._failing = False
 
-    def start(self) -> None:
+    async def _work(self, names: list[str]) -> None:
+        """If it raises, they are all due again shortly."""
+        raise NotImplementedError
+
+    async def start(self) -> None:
         self._open = True
         self.poke()
 
@@ -106,9 +111,7 @@ class Agenda:
         self._scheduler.shutdown(wait=False)
         if self._timer is not None:
             self._timer.cancel()
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await cancel(self._task)
 
     async def settled(self) -> None:
         """Returns once all that is due has been dealt with."""
@@ -160,7 +163,7 @@ class Agenda:
         try:
             # By turns, so that what is on time does not wait for the backlog of a restart.
             turns = cycle((self._timed, self._due))
-            while self._due and not self._node.draining:
+            while self._due and not self._engine.node.draining:
                 if not (names := list(islice(next(turns), BATCH))):
                     continue
                 for name in names:

@@ -15,7 +15,7 @@ from statemachine.language.errors import Invalid
 from statemachine.store.database import StoreError
 from statemachine.triggers import firings
 from statemachine.triggers.firings import Firing, Verdict
-from statemachine.triggers.kinds import KINDS, Kind, Trigger
+from statemachine.triggers.kinds import KINDS, Kind, Trigger, cancel
 from statemachine.triggers.path import Path
 
 log = logging.getLogger(__name__)
@@ -48,12 +48,11 @@ class Triggers(Path):
         await self.settled()
 
     async def close(self) -> None:
-        self._closed = True
-        if self._following is not None:
-            self._following.cancel()
-            await asyncio.wait([self._following])
-        kinds, self._kinds = self._kinds, {}
-        await asyncio.gather(*(kind.close() for kind in kinds.values()))
+        """The kinds are kept, as requests still come in while the engine drains."""
+        if not self._closed:
+            self._closed = True
+            await cancel(self._following)
+            await asyncio.gather(*(kind.close() for kind in self._kinds.values()))
 
     async def settled(self) -> None:
         """Returns once the kinds know of every change that this node has seen."""

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import hmac
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -15,6 +15,7 @@ from statemachine.triggers.firings import NOT_KEPT, Outcome, Verdict
 from statemachine.triggers.kinds import Kind, Trigger
 from statemachine.triggers.path import Details
 from statemachine.triggers.senders import SENDERS, BadSignature, Sender
+from statemachine.triggers.service import Triggers
 
 MAX_REFUSALS = 8  # being recorded at once; a flood's others are only refused
 
@@ -29,7 +30,10 @@ class Handshake:
 class Webhooks(Kind):
     """Each request looks its trigger up, so there is nothing to follow."""
 
-    _refusals = 0
+    def __init__(self, triggers: Triggers) -> None:
+        super().__init__(triggers)
+        self._refusals = 0
+        self._unpacking = asyncio.Lock()
 
     def describe(self, trigger: Trigger) -> dict[str, Json]:
         return {"url": f"/hooks/{quote(trigger.id)}" + "/SECRET" * (trigger.spec.Verify == "url")}
@@ -37,11 +41,15 @@ class Webhooks(Kind):
     async def receive(self, trigger: Trigger, delivery: Delivery) -> Verdict | Handshake:
         """Returns once the delivery is on disk. Raises a Refusal for a bad sender or body."""
         triggers, sender = self._triggers, SENDERS[trigger.spec.Verify]
-        if sender.is_probe(delivery):
-            return Handshake(None)
         headers, query = self._masked([delivery.shown_headers(), delivery.shown_query()])
         details: Details = {"Headers": headers, "Query": query}
-        signed = await self._admit(trigger, delivery, details)
+        # Anyone can send a few bytes that unpack to the limit, so those are checked one at a time.
+        async with self._unpacking if delivery.unpack else nullcontext():
+            if delivery.unpack:
+                delivery.body = delivery.unpack(delivery.body)
+            if sender.is_probe(delivery):
+                return Handshake(None)
+            signed = await self._admit(trigger, delivery, details)
         try:
             if delivery.is_quick:
                 payload = sender.payload(delivery)
@@ -75,9 +83,10 @@ class Webhooks(Kind):
         try:
             traceparent = delivery.headers.get("traceparent")
             return await triggers.fire(trigger, traceparent=traceparent, **about)
-        except Busy:
+        except (Busy, Unavailable) as refusal:
             if not sender.retries:
-                reason = "the server was full, and this sender does not try again; resend it"
+                state = "full" if isinstance(refusal, Busy) else "stopping"
+                reason = f"the server was {state}, and this sender does not try again; resend it"
                 await triggers.record(trigger, "missed", reason=reason, **about)
             raise
 

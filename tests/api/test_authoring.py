@@ -18,9 +18,11 @@ async def test_validating_names_the_line_and_stores_nothing(local):
 
 async def test_every_blueprint_is_valid_and_fits_the_schema(local):
     schema = await local.get("/v1/definition.schema.json")
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
     blueprints = (await local.get("/v1/blueprints"))["items"]
     assert "hello" in [each["name"] for each in blueprints]
     for blueprint in blueprints:
         verdict = await local.post("/v1/validations", blueprint["source"])
         assert verdict["valid"] and blueprint["comment"], blueprint["name"]
-        jsonschema.validate(verdict["document"], schema)
+        kind(schema).validate(verdict["document"])

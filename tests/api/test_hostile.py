@@ -6,19 +6,22 @@ Each test ends with a check that the server still does ordinary work.
 import asyncio
 import gzip
 import json
+import logging
 import re
 import zlib
 
 import pytest
 from yarl import URL
 
+from statemachine.api.problems import listener_log
 from tests.support import needs
 from tests.support.process import ServerProcess
 from tests.support.states import choice, machine, pass_, shell, task
-from tests.support.world import Api
+from tests.support.world import TOKEN, Api
 
 MIB = 1 << 20
 LOWERED = {"max-state-bytes": MIB, "max-transitions": 5000, "max-expression-seconds": 0.3}
+LOWERED |= {"max-active": 8, "max-log-bytes": 10_000}
 NOBODY = {"Authorization": ""}
 RESULTS = """
 def cycle():
@@ -72,7 +75,7 @@ def bomb(window, gigabytes=1):
 
 
 async def test_bombs_sent_together_are_refused_at_the_limit(api):
-    paths = ["/hooks/echo/in"] * 3 + ["/v1/executions"]
+    paths = ["/hooks/echo/in", "/v1/executions"]
     bombs = {"gzip": bomb(31), "deflate": bomb(15)}
     sent = (
         refusal(api, path, body, **{"Content-Encoding": coding})
@@ -102,11 +105,79 @@ async def test_a_packed_body_is_read_whole_or_refused_with_the_cause(api):
     assert said == "400 the Content-Encoding is br; use gzip, deflate or none"
 
 
-async def test_a_body_that_is_announced_as_too_large_is_refused_unread(api):
+async def test_strangers_packed_bodies_within_the_limit_are_not_held_together(api):
+    body, headers = gzip.compress(bytes(63 * MIB), 1), NOBODY | {"Content-Encoding": "gzip"}
+    paths = ["/hooks/echo/in", "/hooks/no/such"] * 9
+    said = await asyncio.gather(*(refusal(api, path, body, **headers) for path in paths))
+    assert [each[:3] for each in said] == ["401", "404"] * 9
+
+
+async def statuses(api, *pieces):
+    """Send each piece once the one before is answered, and read until the server hangs up."""
     reader, writer = await asyncio.open_connection("127.0.0.1", URL(api.url).port)
-    writer.write(b"POST /hooks/echo/in HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n")
-    assert b" 413 " in await reader.readline()
+    answers = b""
+    async with asyncio.timeout(20):
+        for piece in pieces:
+            writer.write(piece.encode(errors="surrogateescape"))
+            answers += await reader.readline()
     writer.close()
+    return re.findall(r"HTTP/1.. (\d+)", answers.decode())
+
+
+async def test_a_body_that_is_announced_as_too_large_is_refused_unread(api):
+    head = "POST /hooks/echo/in HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n"
+    assert await statuses(api, head) == ["413"]
+
+
+async def test_malformed_http_puts_no_token_in_the_log(api, server):
+    start = "POST /v1/executions HTTP/1.1\r\nHost: a\r\n"
+    chunked = start + "Transfer-Encoding: chunked\r\n\r\n"
+    for request in [
+        f"{start}Authorization : Bearer {TOKEN}\r\n\r\n",
+        f"{start}Authorization: Bearer {TOKEN}\0\r\n\r\n",
+        f"{start}Authorization: Bearer {TOKEN * 999}\r\n\r\n",
+        f"POST /v1/tasks/{TOKEN} /succeed HTTP/1.1\r\n\r\n",
+        f"{chunked}{TOKEN}\r\n",
+    ]:
+        assert await statuses(api, request) == ["400"]
+    assert await statuses(api, chunked, f"{TOKEN}\r\n") == ["401"]
+    await statuses(api, f"{start}Expect: \udcff\r\n\r\n")
+    assert await api.output("echo", 1) == 1
+    assert TOKEN not in server.log.read_text()
+
+
+def test_a_fault_in_the_listener_is_logged(caplog):
+    listener_log.error("Error handling request", exc_info=KeyError("ours"))
+    assert [each.levelno for each in caplog.records] == [logging.ERROR]
+
+
+async def test_a_mistyped_body_gets_its_line_and_the_fix(api):
+    comma = "is not valid JSON: line 2, JSON allows no trailing comma; remove the comma"
+    body, kind = '{\n"definition": "echo",\n}', {"Content-Type": "application/json"}
+    for path in ("/v1/executions", "/v1/events", "/hooks/echo/in"):
+        assert await refusal(api, path, body, **kind) == f"400 the body {comma}"
+    start = {"stateMachineArn": "arn:aws:states:a:1:stateMachine:echo", "input": body}
+    target = {"X-Amz-Target": "AWSStepFunctions.StartExecution"}
+    assert await refusal(api, "/", start, **target) == f"400 input {comma}"
+    said = await refusal(api, "/v1/executions", "{'definition': 1}")
+    assert "line 1, column 2" in said and said.endswith('use straight double quotes (")')
+
+
+async def test_a_full_server_refuses_starts_and_takes_stops(api):
+    name = await api.deploy(machine(A=shell("sleep 60")))
+    running = [await api.start(name) for _ in range(LOWERED["max-active"])]
+    for path in ("/v1/executions", "/hooks/echo/in"):
+        assert re.match("429 .*MAX_ACTIVE", await refusal(api, path, {"definition": "echo"}))
+    for each in running:
+        await each.stop()
+
+
+async def test_a_long_log_keeps_its_ends_and_names_the_limit(api):
+    run = await api.start(machine(A=shell("(echo first; seq 100000; echo last) >&2")))
+    await run.ended()
+    log = await run.log()
+    assert log.startswith("first") and log.endswith("last\n") and len(log) < 11_000
+    assert "MAX_LOG_BYTES" in log
 
 
 async def test_a_request_past_a_limit_is_told_which(api):

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gzip
 import hmac
 import json
 from datetime import UTC, datetime
@@ -10,9 +11,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from standardwebhooks import Webhook
 
-from tests.support.states import machine, task
+from tests.support.states import machine, shell, task
 from tests.support.triggers import output, send, triggered, verdicts
-from tests.support.world import TOKEN, World
+from tests.support.world import TOKEN, World, eventually
 
 HOOK = "/hooks/shop/hook"
 JSON = {"Content-Type": "application/json"}
@@ -256,6 +257,29 @@ async def test_a_full_server_keeps_what_github_will_not_send_again(local):
     assert (await output(local, id))["input"] == [1]
     _, redelivered = await send(local, HOOK, "[1]", github("[1]", 0))
     assert redelivered == {"id": id, "verdict": "duplicate"}
+
+
+async def test_a_stopping_server_answers_503_and_keeps_what_github_sent(local):
+    await deploy(local, SECRET, Verify="github")
+    busy = await local.start(machine(A=shell("until [ -e done ]; do sleep 0.02; done")))
+    await busy.reaches("TaskScheduled")
+    stopping = asyncio.create_task(local.drain())
+    await eventually(lambda: local.engine.node.draining)
+
+    status, answer = await send(local, HOOK, "[1]", github("[1]", 0))
+    local.write("done", "")
+    await stopping
+    assert (status, answer["detail"]) == (503, "the server is stopping; try again shortly")
+    await local.boot()
+    assert await verdicts(local) == ["missed"]
+
+
+async def test_a_signature_covers_the_unpacked_body(local):
+    await deploy(local, SECRET, Verify="github")
+    headers = github("[1]", 0) | {"Content-Encoding": "gzip"}
+    assert (await send(local, HOOK, gzip.compress(b"[2]"), headers))[0] == 401
+    _, answer = await send(local, HOOK, gzip.compress(b"[1]"), headers)
+    assert (await output(local, answer["id"]))["input"] == [1]
 
 
 async def test_slack_is_answered_before_it_gives_up_on_a_slow_output(local):

@@ -10,6 +10,7 @@ from statemachine.api.paging import page_after
 from statemachine.engine.refusals import BadRequest
 from statemachine.language.arns import names_in
 from statemachine.language.data import Json, parse
+from statemachine.triggers.deliveries import not_json
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ def document(text: str, field: str, code: str = "ValidationException") -> Json:
     try:
         return parse(text)
     except ValueError as error:
-        raise AwsError(code, f"{field} is not valid JSON: {error}") from None
+        raise AwsError(code, not_json(field, text, error)) from None
 
 
 def number_in(token: str) -> int:

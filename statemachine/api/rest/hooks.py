@@ -1,7 +1,10 @@
+from functools import partial
+
 from aiohttp import web
 from pydantic import Field
 
 from statemachine.api.auth import bearer
+from statemachine.api.bodies import unpack
 from statemachine.api.problems import problem
 from statemachine.api.routing import Routes, reply
 from statemachine.api.shapes import Reply
@@ -53,6 +56,8 @@ async def _deliver(
         raise NotFound(f"{trigger.id} is a {trigger.type} trigger, not a Webhook", "trigger")
     token = bearer(request.headers.get("Authorization", ""))
     delivery = Delivery(request.headers, request.query, body, token, secret)
+    if coding := request.headers.get("Content-Encoding"):
+        delivery.unpack = partial(unpack, coding, triggers.engine.settings.max_request_bytes)
     webhooks: Webhooks = triggers.kind("Webhook")
     result = await webhooks.receive(trigger, delivery)
     if isinstance(result, Handshake):
