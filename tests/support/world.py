@@ -7,6 +7,7 @@ import json
 import textwrap
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from unittest.mock import patch
 
 import aiohttp
 
@@ -132,12 +133,16 @@ class World(Api):
         )
         self.clock = clock or ManualClock()
         self._stack = AsyncExitStack()
+        # On a busy machine a slice could end before a Wait is entered, and so after `advance`.
+        self._long_slices = patch("statemachine.engine.node.SLICE", 0.1)
 
     async def __aenter__(self):
+        self._long_slices.start()
         await self.boot()
         return self
 
     async def __aexit__(self, *error):
+        self._long_slices.stop()
         await self.http.close()
         await self.crash()
 
