@@ -60,7 +60,11 @@ def _statement(change: Change, first: int) -> str:
     arrays[0] = f"(SELECT {arrays[0]})"
     names = ", ".join(types)
     rows = f"unnest({', '.join(arrays)}) AS given ({names})"
-    where = " AND ".join(f"t.{name} = given.{name}" for name in change.key)
+    # With a plain `=`, a plan made while the table was empty walks its whole index as it grows.
+    # ANY cannot be merged on, which leaves the planner only a look-up for each given row.
+    lead, *rest = change.key
+    where = f"t.{lead} = ANY(ARRAY[given.{lead}])"
+    where += "".join(f" AND t.{name} = given.{name}" for name in rest)
     if change.verb == "delete":
         return f"DELETE FROM {change.table} t USING {rows} WHERE {where}"
     if change.verb == "update":

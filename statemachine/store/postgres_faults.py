@@ -1,6 +1,5 @@
 """Why PostgreSQL cannot be reached, and what to do. No part of a password is ever shown."""
 
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,9 +27,6 @@ def connecting(url: str) -> Iterator[None]:
             f"--database is not a URL like {_FORM}; leave it out to use SQLite in --data"
         )
     try:
-        hosts = re.split("[/?]", url.partition("//")[2].rpartition("@")[2])[0]
-        if any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", hosts)):
-            raise ValueError  # uvloop would wrap it around to some other port
         yield
     except (
         asyncpg.PostgresError,

@@ -94,8 +94,8 @@ class Pool:
 
     @classmethod
     async def open(cls, url: str, lease: float) -> Self:
-        url = for_asyncpg(url)
         with connecting(url):
+            url = for_asyncpg(url)
             async with lone_connection(url) as first:
                 pid, has_lz4 = await first.fetchrow(_ABOUT)
                 # A pooler greets its clients with a process id of its own making.
@@ -132,17 +132,21 @@ class Pool:
 
     async def _wait_or_grow(self) -> None:
         loop = asyncio.get_running_loop()
-        began, timer = loop.time(), loop.call_later(PATIENCE - self._waited, self._grow)
+        timer: asyncio.TimerHandle
+
+        def grow() -> None:
+            nonlocal timer
+            if self._size < MOST:
+                self._size += 1
+                self._room.release()
+                timer = loop.call_later(PATIENCE, grow)  # that one may go to an earlier caller
+
+        began, timer = loop.time(), loop.call_later(PATIENCE - self._waited, grow)
         try:
             await self._room.acquire()
         finally:
             timer.cancel()
             self._waited += loop.time() - began
-
-    def _grow(self) -> None:
-        if self._size < MOST:
-            self._size += 1
-            self._room.release()
 
     async def _shrink(self) -> None:
         self._waited = 0.0

@@ -6,6 +6,7 @@ import pytest
 
 from statemachine.store import open_database, tables
 from statemachine.store.database import BadRow, Fenced, StoreError
+from statemachine.store.postgres_pool import Pool
 
 
 @pytest.fixture
@@ -150,6 +151,22 @@ async def test_a_second_connection_is_opened_only_for_a_caller_who_has_waited(st
     assert len(set(await asyncio.gather(backend(0.2), backend(0)))) == 2
 
 
+async def test_a_caller_whose_new_connection_goes_to_an_earlier_one_gets_another(postgres):
+    pool = await Pool.open(postgres.new_schema(), 10)
+    held = [await pool.acquire()]
+    earlier = asyncio.create_task(pool.acquire())
+    await asyncio.sleep(0)
+    pool._waited = 1  # by others, meanwhile
+
+    async with asyncio.timeout(5):
+        held += [await pool.acquire(), await earlier]
+
+    assert len(set(held)) == 3
+    pool.close()
+    for connection in held:
+        pool.release(connection)
+
+
 async def test_a_url_that_was_written_for_psql_connects(postgres):
     url = postgres.new_schema() + "&connect_timeout=10&keepalives=1&gssencmode=disable"
 
@@ -157,3 +174,20 @@ async def test_a_url_that_was_written_for_psql_connects(postgres):
 
     assert await parts(store) == []
     await store.close()
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+async def test_a_plan_that_was_made_for_an_empty_table_does_not_read_all_of_it(store):
+    await store.query("VACUUM ANALYZE parts")
+    for _ in range(10):  # PostgreSQL keeps a plan from the sixth on
+        async with store.transaction("node") as transaction:
+            transaction.write(tables.DROP_PART, [("absent", 0)])
+    read = "SELECT pg_stat_get_xact_tuples_fetched('parts_pkey'::regclass)"
+
+    async with store.transaction() as transaction:
+        transaction.write(tables.SET_PART, [(str(n), 0, b"") for n in range(1000)])
+    async with store.transaction("node") as transaction:
+        transaction.write(tables.DROP_PART, [("7", 0)])
+        [(rows,)] = await transaction.query(read)
+
+    assert 1 <= rows < 10
