@@ -25,8 +25,9 @@ from statemachine.language.errors import StateError
 from statemachine.language.pipelines import check_artifact
 from statemachine.store.database import Change, Transaction
 from statemachine.store.tables import INT, TEXT, TIME
+from statemachine.tasks.aws.s3 import S3
 from statemachine.tasks.shelf import Shelf
-from statemachine.tasks.stamps import S3, Files
+from statemachine.tasks.stamps import Files
 from statemachine.tasks.threads import in_thread
 
 if TYPE_CHECKING:

@@ -20,6 +20,7 @@ from statemachine.observability.context import span_id
 from statemachine.store.database import StoreError
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.coroutines import CoroutineRunner
+from statemachine.tasks.functions import sdk_metadata
 
 MAX_DEPTH = 200
 PATIENCE = 0.5  # seconds before another try while storage fails
@@ -50,8 +51,7 @@ class Children(CoroutineRunner):
             return {"Id": child.id}
         return {
             "ExecutionArn": self._arns.execution(child.machine, child.name),
-            "SdkHttpMetadata": {"AllHttpHeaders": {}, "HttpHeaders": {}, "HttpStatusCode": 200},
-            "SdkResponseMetadata": {"RequestId": child.id},
+            **sdk_metadata(200, {}, child.id),
             "StartDate": int(child.started * 1000),
         }
 

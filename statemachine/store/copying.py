@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from statemachine import disk
 from statemachine.posix import try_lock
 from statemachine.store import FILE, open_database
 from statemachine.store.database import StoreError
@@ -125,17 +126,9 @@ def _publish(file: Path, to: Path) -> None:
     with closing(sqlite3.connect(file)) as connection:
         connection.execute("PRAGMA journal_mode = DELETE")  # so that it is a single file
     file.chmod(0o600)
-    _sync(file)
+    disk.sync(file)
     file.rename(to)
-    _sync(to.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    disk.sync(to.parent)
 
 
 def _tables(connection: sqlite3.Connection) -> dict[str, list[str]]:
