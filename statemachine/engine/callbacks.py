@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from time import monotonic
 
-from statemachine.engine.catalog import Catalog
 from statemachine.engine.inbox import Batch, Inbox, Post
 from statemachine.engine.node import Node
+from statemachine.engine.peers import Peers
 from statemachine.engine.refusals import BadRequest, NotFound, check_name
 from statemachine.interpreter.frames import Answer, Failure
 from statemachine.interpreter.signals import Answered, Heartbeat, Taken
@@ -42,10 +42,11 @@ class ActivityTask:
 
 
 class Callbacks:
-    def __init__(self, database: Database, node: Node, catalog: Catalog, inbox: Inbox) -> None:
+    def __init__(self, database: Database, node: Node, peers: Peers, inbox: Inbox) -> None:
         self._database = database
         self._node = node
-        self._catalog = catalog
+        self._peers = peers
+        self._catalog = node.catalog
         self._answers = Batch(inbox, _answer)
         self._heartbeats = Batch(inbox, _heartbeat)
         self._takers = Batch(inbox, _take)
@@ -100,7 +101,7 @@ class Callbacks:
         check_name(activity, "an activity")
         node, until = self._node, monotonic() + wait
         while not node.draining:
-            pause = min(until - monotonic(), ELSEWHERE if node.peers.present else AGAIN)
+            pause = min(until - monotonic(), ELSEWHERE if self._peers.present else AGAIN)
             with node.offers.watch(activity, pause) as offer:
                 if task := await self._take_now(activity, worker):
                     if offer.done():  # by a task that came meanwhile, which is for the next worker

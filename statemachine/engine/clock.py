@@ -8,6 +8,9 @@ from random import Random
 from typing import Protocol
 
 ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# Seconds by which uvloop's timers can be early: it rounds both the delay and the time to whole
+# milliseconds. Whoever is woken early sets the alarm again, and spins until its time has come.
+EARLY = 0.0015
 
 
 class Alarm(Protocol):
@@ -18,8 +21,9 @@ class Clock:
     now: Callable[[], float] = staticmethod(time.time)
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Alarm:
-        """May come a little early if the system's time is changed, so look at `now` again."""
-        return asyncio.get_running_loop().call_later(when - self.now(), callback)
+        """May come early if the system's time is changed, so look at `now` again."""
+        left = when - self.now()
+        return asyncio.get_running_loop().call_later(left + EARLY if left > 0 else 0, callback)
 
 
 class Ids:

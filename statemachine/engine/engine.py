@@ -15,7 +15,6 @@ from statemachine.engine.artifacts import Artifacts
 from statemachine.engine.assets import Assets
 from statemachine.engine.attempts import GUARD
 from statemachine.engine.callbacks import ACTIVITY, Callbacks
-from statemachine.engine.catalog import Catalog
 from statemachine.engine.children import Children, Items
 from statemachine.engine.clock import Clock
 from statemachine.engine.definitions import Definitions
@@ -24,14 +23,13 @@ from statemachine.engine.executions import Executions
 from statemachine.engine.guard import Guard
 from statemachine.engine.inbox import Inbox
 from statemachine.engine.node import Node
+from statemachine.engine.peers import Peers
 from statemachine.engine.poller import Poller
 from statemachine.engine.pools import Pools
 from statemachine.engine.redriving import Redriving
 from statemachine.engine.sensors import Sensors
 from statemachine.engine.settings import Settings
-from statemachine.engine.suspects import Suspects
 from statemachine.engine.telemetry import Telemetry
-from statemachine.engine.vault import Vault
 from statemachine.interpreter.run import Host
 from statemachine.language.arns import Arns
 from statemachine.language.errors import StateError
@@ -63,9 +61,9 @@ class Engine:
         self.database = database
         self.clock = clock
         self.arns = Arns(settings.region, settings.account)
-        self.node = node = Node(database, settings, clock, random)
-        self.catalog = Catalog(database, node.writer)
-        node.suspects = Suspects(self.catalog, settings, clock)
+        self.node = node = Node(database, settings, clock, random, self._runner_for)
+        self.catalog, self.vault = node.catalog, node.vault
+        peers = Peers(database, node)
         self.inbox = Inbox(node)
         self._routes = lru_cache(maxsize=4096)(self._route)
         self.host = host = Host(
@@ -81,9 +79,9 @@ class Engine:
         self.aliases = Aliases(self.catalog, self.definitions, random)
         self.telemetry = Telemetry(self)
         self.executions = Executions(
-            database, node, self.definitions, self.inbox, host, self.telemetry
+            database, node, peers, self.definitions, self.inbox, host, self.telemetry
         )
-        self.callbacks = Callbacks(database, node, self.catalog, self.inbox)
+        self.callbacks = Callbacks(database, node, peers, self.inbox)
 
         self.bindings = bindings
         self.router = Router(settings.workspace, settings.max_state_bytes, bindings)
@@ -94,13 +92,11 @@ class Engine:
             "start_execution": children,
             "items:run": Items(self.executions),
         }
-        node.runner_for = self._runner_for
-        self.poller = Poller(database, node, self.catalog, self.definitions, host)
+        self.poller = Poller(database, node, peers, self.definitions, host)
         self._polling: asyncio.Task[None] | None = None
 
         self.redriving = Redriving(database, self.definitions, self.executions, self.inbox)
         self.pools = Pools(self)
-        self.vault = Vault(self)
         self.access = Access(self)
         self.events = Events(self)
         self.files = Files(settings.workspace)

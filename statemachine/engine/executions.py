@@ -16,6 +16,7 @@ from statemachine.engine.inspection import Wait, read_frames, waits
 from statemachine.engine.listing import check_cursor
 from statemachine.engine.live import Live
 from statemachine.engine.node import Node
+from statemachine.engine.peers import Peers
 from statemachine.engine.records import Execution, HistoryEvent, LogEntry
 from statemachine.engine.refusals import (
     BadRequest,
@@ -65,6 +66,7 @@ class Executions:
         self,
         database: Database,
         node: Node,
+        peers: Peers,
         definitions: Definitions,
         inbox: Inbox,
         host: Host,
@@ -72,6 +74,7 @@ class Executions:
     ) -> None:
         self._database = database
         self._node = node
+        self._peers = peers
         self.clock = node.clock
         self._definitions = definitions
         self._inbox = inbox
@@ -144,8 +147,8 @@ class Executions:
             raise OverLimit(str(error.cause), "input") from None
         accepted = live.accepted = asyncio.get_running_loop().create_future()
         live.claim, live.rows = claim, rows
-        if who.map_run and not node.peers.is_mine(who.id) and live.run.ending is None:
-            node.peers.hand_over(live)  # another node's share: it is stored before its first step
+        if who.map_run and not self._peers.is_mine(who.id) and live.run.ending is None:
+            self._peers.hand_over(live)  # another node's share: it is stored before its first step
         else:
             node.admit(live)
         return live, accepted

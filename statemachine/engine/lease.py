@@ -13,6 +13,7 @@ from time import monotonic
 from typing import BinaryIO
 
 from statemachine.engine.node import Node
+from statemachine.engine.peers import Peers
 from statemachine.posix import try_lock
 from statemachine.store.database import Database, StoreError, Transaction
 from statemachine.store.shared import Shared
@@ -25,9 +26,10 @@ EXPIRED = "FROM nodes WHERE expires < {now} AND id <> $1"
 
 
 class Lease:
-    def __init__(self, database: Database, node: Node) -> None:
+    def __init__(self, database: Database, node: Node, peers: Peers) -> None:
         self._database = database
         self._node = node
+        self._peers = peers
         self._seconds = node.settings.lease_seconds
         self._renewed = 0.0
         self._ids: list[str] = []  # those that this process may have a row for
@@ -82,7 +84,7 @@ class Lease:
         async with self._database.transaction() as transaction:
             sql = f"SELECT id {EXPIRED} FOR UPDATE SKIP LOCKED"
             dead = [row[0] for row in await transaction.query(sql, self._node.id)]
-            await _evict(transaction, dead, self._node.peers.handover_time())
+            await _evict(transaction, dead, self._peers.handover_time())
         for id in dead:
             log.warning("node %s fell silent; its executions go on elsewhere", id)
             self._node.poll_now.set()
@@ -110,7 +112,7 @@ class Lease:
         async with self._database.transaction() as transaction:
             if self._database.exclusive:
                 dead = [row[0] for row in await transaction.query("SELECT id FROM nodes")]
-            await _evict(transaction, dead, self._node.peers.handover_time())
+            await _evict(transaction, dead, self._peers.handover_time())
             await transaction.query("INSERT INTO nodes VALUES ($1, {now} + $2)", id, self._seconds)
         self._ids = [id]
         self._node.id = id
@@ -134,7 +136,7 @@ class Lease:
     async def surrender(self) -> None:
         """Hand every execution over at once."""
         async with self._database.transaction() as transaction:
-            await _evict(transaction, self._ids, self._node.peers.handover_time())
+            await _evict(transaction, self._ids, self._peers.handover_time())
         if self._lock is not None:
             with suppress(OSError):
                 Path(self._lock.name).unlink()

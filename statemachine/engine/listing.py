@@ -103,7 +103,7 @@ async def count_by_status(
 ) -> dict[str, int]:
     """All that run, and those that started since then and have ended. Each stops at `most`."""
     counts = dict.fromkeys(STATUSES, 0)
-    for name in definitions or [""]:
+    for name in [""] if definitions is None else definitions:
         for status in STATUSES:
             some = f"SELECT 1 {in_range(status, of_definition=bool(name))} LIMIT $4"
             after, room = "" if status == "RUNNING" else id_floor(since), most - counts[status]

@@ -1,12 +1,13 @@
 """An execution in a node's memory, and the rows that commit its progress."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from statemachine.engine.clock import Alarm
 from statemachine.engine.writer import Rows
 from statemachine.interpreter import saving
-from statemachine.interpreter.run import Run
+from statemachine.interpreter.run import Event, Run
 from statemachine.interpreter.signals import AnyMessage, Dispatch, Effect, Expect, Send, Withdraw
 from statemachine.interpreter.values import pack
 from statemachine.language.data import encode
@@ -62,7 +63,8 @@ class Progress:
         # Only once: by the time that a cancelled attempt's last output comes, it may be redriven.
         self.ended = run.ending is not None and not live.gone
         self.posted: list[Posted] = []
-        self.events = run.events  # the last has the id `run.event_count`, as that is now
+        # The last has the id `run.event_count`, as that is now. An empty list stays with the run.
+        self.events: Sequence[Event] = run.events or ()
         rows = self.rows = live.rows
         live.rows = []
 

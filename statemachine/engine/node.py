@@ -10,14 +10,16 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from statemachine.engine.attempts import LiveAttempt
+from statemachine.engine.catalog import Catalog
 from statemachine.engine.clock import Clock, Ids
 from statemachine.engine.live import Live, Posted, Progress
 from statemachine.engine.refusals import Unavailable
 from statemachine.engine.settings import Settings
 from statemachine.engine.suspects import NOTE, Runaway, Suspects
+from statemachine.engine.vault import Vault
 from statemachine.engine.waiting import Waiters
 from statemachine.engine.writer import Unit, Writer
 from statemachine.interpreter import machine
@@ -25,12 +27,9 @@ from statemachine.interpreter.run import Run
 from statemachine.interpreter.signals import Cancel, Dispatch, Expect
 from statemachine.language.resources import Resource
 from statemachine.observability.logs import about
+from statemachine.observability.measures import Measures
 from statemachine.store.database import Database
 from statemachine.tasks.attempt import Runner
-
-if TYPE_CHECKING:
-    from statemachine.engine.peers import Peers
-    from statemachine.engine.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -45,18 +44,23 @@ BURST = 16
 
 
 class Node:
-    runner_for: Callable[[Resource], Runner]
-    vault: "Vault"
-    peers: "Peers"
-    suspects: Suspects
-
     def __init__(
-        self, database: Database, settings: Settings, clock: Clock, random: Random
+        self,
+        database: Database,
+        settings: Settings,
+        clock: Clock,
+        random: Random,
+        runner_for: Callable[[Resource], Runner],
     ) -> None:
         self.settings = settings
         self.clock = clock
         self.ids = Ids(clock, random)
-        self.writer = Writer(database, self)
+        self.runner_for = runner_for
+        self.measures = Measures()
+        self.writer = Writer(database, self, self.measures.commit_seconds.record)
+        self.catalog = Catalog(database, self.writer)
+        self.vault = Vault(database, self.catalog, settings, clock)
+        self.suspects = Suspects(self.catalog, settings, clock)
         self.id: str | None = None
         self.draining = False
         self.resident: dict[str, Live] = {}
@@ -68,7 +72,6 @@ class Node:
         # Both run for every execution in every commit, so they must be quick.
         self.stagers: list[Callable[[Progress], None]] = []  # may add to its rows
         self.observers: list[Callable[[Progress], None]] = []  # told once it is on disk
-        self.late: Callable[[float], None] | None = None  # told how late each timer fired
         self.poll_now = asyncio.Event()
         self._dirty: dict[Live, None] = {}
         self._busy: dict[Live, None] = {}
@@ -142,8 +145,7 @@ class Node:
 
     def _ring(self, live: Live) -> None:
         live.alarm = None
-        if self.late is not None:
-            self.late(self.clock.now() - live.alarm_at)
+        self.measures.timer_lag.record(self.clock.now() - live.alarm_at)
         self.signal(live, _nothing)
 
     def _resume(self, live: Live, seconds: float) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from secrets import token_hex
 
-from statemachine.engine.catalog import Catalog
 from statemachine.engine.live import Live, Progress
 from statemachine.engine.node import Node
 from statemachine.engine.waiting import Waiters
@@ -32,10 +31,10 @@ _SET_PEER = Change("upsert", "peers", {"id": TEXT}, {"revision": INT, "draining"
 
 
 class Peers:
-    def __init__(self, database: Database, node: Node, catalog: Catalog) -> None:
+    def __init__(self, database: Database, node: Node) -> None:
         self._database = database
         self._node = node
-        self._catalog = catalog
+        self._catalog = node.catalog
         self.present = False  # whether there are any
         self.takers = 0  # how many of them take work
         # Of the executions that nobody owns, this node's are those whose ids end within these.
@@ -47,9 +46,8 @@ class Peers:
         self._told: tuple[object, ...] = ()
         self._readers: Waiters[None] = Waiters()
         self._laggards: set[tuple[str, int]] = set()
-        node.peers = self
         if not database.exclusive:
-            catalog.publish = self._publish
+            node.catalog.publish = self._publish
 
     def is_mine(self, execution: str) -> bool:
         return self.share[0] <= execution[-2:] < self.share[1]

@@ -11,7 +11,6 @@ from time import monotonic
 
 import msgspec
 
-from statemachine.engine.catalog import Catalog
 from statemachine.engine.clock import id_floor
 from statemachine.engine.definitions import Definitions
 from statemachine.engine.lease import EXPIRED, Lease
@@ -69,15 +68,15 @@ _TAKE_THESE = _TAKE.format("id = ANY($2) AND ending IS NULL AND coalesce(owner, 
 
 class Poller:
     def __init__(
-        self, database: Database, node: Node, catalog: Catalog, definitions: Definitions, host: Host
+        self, database: Database, node: Node, peers: Peers, definitions: Definitions, host: Host
     ) -> None:
         self._database = database
         self._node = node
-        self._catalog = catalog
+        self._catalog = node.catalog
         self._definitions = definitions
         self._host = host
-        self.lease = Lease(database, node)
-        self._peers = Peers(database, node, catalog)
+        self.lease = Lease(database, node, peers)
+        self._peers = peers
         self._swept = 0.0
         self._hinted = ""  # the newest mail that other nodes were told of
         self._turn = asyncio.Lock()

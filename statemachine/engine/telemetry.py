@@ -16,7 +16,6 @@ from statemachine.interpreter.frames import Ending, Identity
 from statemachine.language.data import Json
 from statemachine.observability.context import read_traceparent
 from statemachine.observability.logs import about
-from statemachine.observability.measures import Measures
 from statemachine.store.database import Row, StoreError
 
 if TYPE_CHECKING:
@@ -47,17 +46,15 @@ class Telemetry:
         self._sampler: Sampler | None = None
         self._spans: Spans | None = None
         self._instruments: asyncio.Future[Instruments] | None = None
-        self.measures = Measures()
+        self.measures = engine.node.measures
         self.commits: Waiters[None] = Waiters()  # by execution
 
     async def start(self) -> None:
         node = self._engine.node
         self._loop = asyncio.get_running_loop()
-        self._spans = Spans(self._engine, self.measures)
+        self._spans = Spans(self._engine)
         node.stagers.append(self._spans.stage)
         node.observers.append(self._observe)
-        node.late = self.measures.timer_lag.record
-        node.writer.timed = self.measures.commit_seconds.record
         signals: tuple[otel.Signal, ...] = ("TRACES", "METRICS")
         for signal in signals:
             if otel.wanted(signal) and (obstacle := otel.obstacle(signal)):

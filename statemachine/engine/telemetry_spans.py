@@ -21,7 +21,6 @@ from statemachine.engine.live import Live, Progress
 from statemachine.engine.records import IDENTITY
 from statemachine.engine.refusals import NotFound
 from statemachine.observability.batches import LENGTH, Batch, Outline, Receipt, Stretch, framed
-from statemachine.observability.measures import Measures
 from statemachine.posix import DETACHED
 from statemachine.posix.trees import task_environment
 from statemachine.store.database import Change, Row, StoreError, Transaction
@@ -80,11 +79,11 @@ class _Undelivered(Exception):
 
 
 class Spans:
-    def __init__(self, engine: "Engine", measures: Measures) -> None:
+    def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._node = engine.node
         self._database = engine.database
-        self._measures = measures
+        self._measures = engine.node.measures
         self._payloads = engine.settings.trace_payloads
         self._unmarked: dict[Live, int] = {}  # with the number of sweeps that each has seen
         self._process: asyncio.subprocess.Process | None = None
@@ -224,7 +223,7 @@ class Spans:
             requests.write(framed(batch))
             [length] = LENGTH.unpack(await answers.readexactly(LENGTH.size))
             receipt = msgspec.msgpack.decode(await answers.readexactly(length), type=Receipt)
-        except (OSError, EOFError):
+        except (OSError, EOFError, RuntimeError):  # the last is uvloop's, for a closed pipe
             await self._end_process()
             raise _Undelivered("the exporter process ended") from None
         if receipt.trouble:

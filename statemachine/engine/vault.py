@@ -7,10 +7,11 @@ import logging
 import os
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-from statemachine.engine.catalog import Edit
+from statemachine.engine.catalog import Catalog, Edit
+from statemachine.engine.clock import Clock
 from statemachine.engine.refusals import BadRequest, Conflict, NotFound, OverLimit, Unavailable
+from statemachine.engine.settings import Settings
 from statemachine.engine.vault_arguments import Filling
 from statemachine.engine.vault_key import Key, find_key
 from statemachine.engine.vault_mask import (
@@ -25,9 +26,7 @@ from statemachine.language.data import Json, decode, encode, parse
 from statemachine.language.errors import StateError
 from statemachine.language.program import Program
 from statemachine.language.references import NAME, REFERENCE, Needs, needs_by_state
-
-if TYPE_CHECKING:
-    from statemachine.engine.engine import Engine
+from statemachine.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +50,18 @@ class Entry:
 
 
 class Vault:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+    def __init__(
+        self, database: Database, catalog: Catalog, settings: Settings, clock: Clock
+    ) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._settings = settings
+        self._clock = clock
         self._entries: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
         self._key: Key | None = None
         self._needs: dict[int, tuple[Program, dict[str, Needs]]] = {}
         self._mask_with = lru_cache(maxsize=256)(self._make_mask)
         self.mask: Mask | None = None  # for an attempt that was given no secret
-        engine.node.vault = self
 
     async def start(self) -> None:
         for kind in KINDS:
@@ -70,10 +73,10 @@ class Vault:
                     except (BadRequest, OverLimit) as refusal:
                         raise BadRequest(f"{variable}: {refusal}") from None
                     self._entries[kind][name] = _entry(kind, name, value, None)
-            for name in self._engine.catalog.entries(kind):
+            for name in self._catalog.entries(kind):
                 self._load(kind, name)
         self._remask()
-        self._engine.catalog.listeners.append(self._changed)
+        self._catalog.listeners.append(self._changed)
 
     async def close(self) -> None:
         mask_server_log(self, None)
@@ -98,7 +101,7 @@ class Vault:
     async def set(self, kind: str, name: str, value: Json) -> Entry:
         name, value = _checked(kind, name, value)
         self._refuse_if_in_environment(kind, name)
-        now = self._engine.clock.now()
+        now = self._clock.now()
         stored: dict[str, Json] = {"updated": now}
         if kind == "variable":
             stored["value"] = value
@@ -114,18 +117,18 @@ class Vault:
                         raise Conflict(WRONG_KEY)
             edit.put(kind, name, stored)
 
-        await self._engine.catalog.edit(put)
+        await self._catalog.edit(put)
         return _entry(kind, name, value, now)
 
     async def delete(self, kind: str, name: str) -> None:
         entry = await self.get(kind, name)
         self._refuse_if_in_environment(kind, entry.name)
-        await self._engine.catalog.put(kind, entry.name, None)
+        await self._catalog.put(kind, entry.name, None)
 
     async def catch_up(self) -> None:
         """Learn what another node has set since the last poll."""
-        if not self._engine.database.exclusive:
-            await self._engine.catalog.refresh()
+        if not self._database.exclusive:
+            await self._catalog.refresh()
 
     def needs(self, program: Program) -> dict[str, Needs]:
         """By state. The program is kept with them, so that its id is not used again."""
@@ -156,7 +159,7 @@ class Vault:
         return entry.value
 
     def _own_key(self) -> Key:
-        folder = self._engine.settings.data
+        folder = self._settings.data
         try:
             self._key = self._key or find_key(folder, make=True)
         except OSError as error:
@@ -182,7 +185,7 @@ class Vault:
     def _load(self, kind: str, name: str) -> None:
         if self._in_environment(kind, name):
             return
-        stored = self._engine.catalog.entries(kind).get(name)
+        stored = self._catalog.entries(kind).get(name)
         if stored is None:
             self._entries[kind].pop(name, None)
             return
@@ -191,7 +194,7 @@ class Vault:
 
     def _open(self, kind: str, name: str, sealed: str) -> Json:
         try:
-            self._key = self._key or find_key(self._engine.settings.data, make=False)
+            self._key = self._key or find_key(self._settings.data, make=False)
         except (OSError, UnicodeError) as error:
             log.error("cannot read the key: %s", error)
         if self._key and (data := self._key.open(sealed, f"{kind}/{name}")):

@@ -70,13 +70,13 @@ class _Operation(Generic[T]):
 
 
 class Writer:
-    def __init__(self, database: Database, owner: Owner) -> None:
+    def __init__(self, database: Database, owner: Owner, timed: Callable[[float], None]) -> None:
         self._database = database
         self._owner = owner
         self._operations: list[_Operation[Any]] = []
         self._wanted = False
         self._task: asyncio.Task[None] | None = None
-        self.timed: Callable[[float], None] | None = None  # told how long each commit took
+        self.timed = timed  # told how long each commit took
         self.trouble: str | None = None  # why commits are failing
 
     def kick(self) -> None:
@@ -121,8 +121,7 @@ class Writer:
                 if units or operations:
                     began = perf_counter()
                     await self._commit(self._owner.id, units, operations)
-                    if self.timed is not None:
-                        self.timed(perf_counter() - began)
+                    self.timed(perf_counter() - began)
                 # What the commit set off gets a turn first, and may join the next one.
                 await asyncio.sleep(0)
         finally:

@@ -59,7 +59,7 @@ class Measures:
             self.tallies[definition] = Tally()
         return self.tallies[definition]
 
-    def count(self, run: Run, events: list[Event], ended: bool) -> None:
+    def count(self, run: Run, events: Sequence[Event], ended: bool) -> None:
         """Take in the events of one commit. Of a Distributed Map's items, only tasks count."""
         who = run.identity
         tally = self.tallies.get(who.definition) or self.tally(who.definition)

@@ -1,5 +1,7 @@
 """Rare orders of events, each of which once broke a promise."""
 
+import asyncio
+
 from statemachine.interpreter import machine as interpreter
 from statemachine.interpreter.frames import Answer
 from statemachine.interpreter.signals import Answered, Stop
@@ -151,3 +153,19 @@ async def test_a_poll_that_spans_a_change_of_node_id_strands_nothing(world, monk
         await engine.poller._poll()
 
     assert await run.output(5) == {}
+
+
+async def test_a_result_that_comes_during_a_commit_of_output_is_counted_once(local):
+    tasks, node = Held(local), local.engine.node
+    run = await local.start(machine(A=held()))
+    attempt = await tasks.attempt(0)
+
+    def succeed_meanwhile(progress):
+        if not progress.events:
+            asyncio.get_running_loop().call_soon(attempt.succeed, "done")
+
+    node.stagers.append(succeed_meanwhile)
+    attempt.log("stdout", "nearly there")
+
+    assert await run.output() == "done"
+    assert [tally.tasks["succeeded"] for tally in node.measures.tallies.values()] == [1]

@@ -1,7 +1,11 @@
 """Pitfall 16: no clock starts over."""
 
-import pytest
+import asyncio
 
+import pytest
+import uvloop
+
+from statemachine.engine.clock import Clock
 from tests.support.states import machine, pass_, retry, shell, task, wait
 from tests.support.world import eventually
 
@@ -69,3 +73,19 @@ async def test_an_execution_times_out_while_it_is_out_of_memory(world):
 
     ended = await run.ended()
     assert (ended["status"], ended["error"]) == ("TIMED_OUT", "States.Timeout")
+
+
+def test_an_alarm_does_not_ring_early_on_the_servers_own_loop():
+    async def lags():
+        clock, rung = Clock(), asyncio.Event()
+        for tenths in range(1, 30):
+            due = clock.now() + tenths / 10_000
+            clock.call_at(due, rung.set)
+            await rung.wait()
+            rung.clear()
+            yield clock.now() - due
+
+    async def least():
+        return min([lag async for lag in lags()])
+
+    assert uvloop.run(least()) >= 0
