@@ -1,7 +1,7 @@
 """One execution in memory: its frames, and all that changed since the last commit."""
 
 import heapq
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -17,6 +17,7 @@ from statemachine.language.resources import Resource, parse_resource
 
 # type, time, frame, the previous event's id, state, data, details. An event's id is its position.
 Event = tuple[str, float, int, int, str | None, Held | None, dict[str, Json] | None]
+Results = list[tuple[int, Held]]  # each with its branch's or item's index
 
 PAGE = 16  # frames stored together: a wide Map then writes few rows, and a slow one few bytes
 
@@ -34,26 +35,31 @@ class Host:
     window: int = 1000  # Maps start no more items while this many attempts are at work
 
 
+class Chunks:
+    """The keys of the parts that hold one frame's saved results."""
+
+    __slots__ = ("full", "small", "to_merge")
+
+    def __init__(self) -> None:
+        self.full: list[int] = []
+        self.small: list[int] = []  # one for each commit since the last merge
+        self.to_merge: Results = []  # what those hold
+
+
 class Gathered:
     """The children and results of one frame."""
 
-    __slots__ = (
-        *("backlog", "children", "chunks", "graph", "keys", "results", "size"),
-        *("unsaved", "loose", "merged", "ordered"),
-    )
+    __slots__ = ("backlog", "children", "chunks", "graph", "keys", "ordered", "results", "size")
 
     def __init__(self) -> None:
         self.children: dict[int, Frame] = {}
+        self.backlog: list[Frame] = []  # the PENDING children, the next one last
         self.results: dict[int, Json] = {}
         self.ordered: list[Json] = []  # the first of them, moved here so that the end is quick
-        self.size = 0
-        self.unsaved: list[tuple[int, Held]] = []
-        self.chunks: list[int] = []  # where the saved ones are
-        self.merged = 0  # how many of those are final
-        self.loose: list[tuple[int, Held]] = []  # what the rest hold
+        self.size = 0  # of them all, as JSON
         self.keys: list[str] | None = None  # of the object that a Map walks
         self.graph: Graph | None = None
-        self.backlog: list[Frame] = []  # the PENDING children, the next one last
+        self.chunks: Chunks | None = None  # once a result is saved
 
 
 class Run:
@@ -93,7 +99,7 @@ class Run:
         self.events: list[Event] = []
         self.effects: list[Effect] = []
         self.pages: set[int] = set()  # besides those of the events' frames
-        self.unsaved: set[int] = set()  # frames with new results
+        self.unsaved: defaultdict[int, Results] = defaultdict(list)  # by frame
         self.spent: list[int] = []  # chunks of results that nothing needs any more
         self.map_runs: dict[str, MapRun] = {}
 
@@ -150,9 +156,8 @@ class Run:
         """Keep a result. Returns the size of all that the frame has, as a JSON array."""
         gathered = self.gathered[frame.id]
         gathered.results[index] = result.data
-        gathered.unsaved.append((index, result))
         gathered.size += size_of(result) + 1
-        self.unsaved.add(frame.id)
+        self.unsaved[frame.id].append((index, result))
         return gathered.size + 1
 
     def results(self, frame: Frame) -> list[Json]:
@@ -167,8 +172,9 @@ class Run:
         if gathered is not None:
             for child in list(gathered.children.values()):
                 self.drop(child)
-            self.spent += gathered.chunks
-            self.unsaved.discard(frame.id)
+            if chunks := gathered.chunks:
+                self.spent += chunks.full + chunks.small
+            self.unsaved.pop(frame.id, None)
             del self.gathered[frame.id]
 
     def drop(self, frame: Frame) -> None:

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 import msgspec
 
 from statemachine.interpreter.frames import Frame
-from statemachine.interpreter.run import PAGE, Event, Run
+from statemachine.interpreter.run import PAGE, Chunks, Event, Results, Run
 from statemachine.interpreter.values import Held, Wanted, pack
 
 Counters = tuple[int, int, int, int, list[str], dict[int, str]]
 Page = tuple[Counters | None, list[Frame]]
-Chunk = tuple[int, list[tuple[int, Held]]]
+Chunk = tuple[int, Results]
 
 CHUNK_EVENTS = 1000  # a page of history then never has to decode a huge row
 CHUNK_RESULTS = 2000  # the end of a long Map then has few rows to delete
@@ -24,17 +24,17 @@ def take_parts(run: Run) -> list[tuple[int, bytes | None]]:
     """The parts that changed since the last call; None removes one. Take them before history."""
     parts: list[tuple[int, bytes | None]] = []
     if run.unsaved:
-        for id in run.unsaved:
+        for id, results in run.unsaved.items():
             gathered = run.gathered[id]
-            results, gathered.unsaved = gathered.unsaved, []
-            gathered.loose += results
-            if len(gathered.loose) >= CHUNK_RESULTS:
-                results, gathered.loose = gathered.loose, []
-                run.spent += gathered.chunks[gathered.merged :]
-                del gathered.chunks[gathered.merged :]
-                gathered.merged += 1
+            chunks = gathered.chunks = gathered.chunks or Chunks()
             run.chunk_count += 1
-            gathered.chunks.append(-run.chunk_count)
+            chunks.to_merge += results
+            if len(chunks.to_merge) < CHUNK_RESULTS:
+                chunks.small.append(-run.chunk_count)
+            else:
+                chunks.full.append(-run.chunk_count)
+                run.spent += chunks.small
+                results, chunks.to_merge, chunks.small = chunks.to_merge, [], []
             parts.append((-run.chunk_count, pack((id, results))))
         run.unsaved.clear()
     if run.spent:
@@ -96,12 +96,11 @@ class Saved:
                 run.gather(frame)
         for key, (id, results) in reversed(self.chunks.items()):  # a redrive's result comes last
             gathered = run.gather(run.frames[id])
-            gathered.chunks.append(key)
-            gathered.merged += 1
+            gathered.chunks = gathered.chunks or Chunks()
+            gathered.chunks.full.append(key)
             for index, result in results:
                 run.record(run.frames[id], index, result)
-            gathered.unsaved = []
-        run.unsaved.clear()
+            run.unsaved.clear()
         for base in self.wanted.bases.values():
             run.values.remember(base, whole=True)
         for stored in self.wanted.values.values():

@@ -13,9 +13,10 @@ from functools import lru_cache
 from random import Random
 from unittest.mock import patch
 
-from statemachine.engine import poller
+from statemachine.engine import node, poller
 from statemachine.engine.executions import Start
 from statemachine.engine.refusals import Conflict
+from statemachine.interpreter import run, saving
 from statemachine.language.definition import load
 from tests.simulation.cluster import Cluster
 from tests.simulation.definitions import Generator
@@ -24,6 +25,8 @@ from tests.simulation.outside import Outside, Tasks, document, settled
 from tests.simulation.store import Connection
 
 PROGRESS = 400  # seconds that the jobs get once the faults have stopped
+# With these, small Maps take the paths of wide ones.
+SHRUNK = [(run, "PAGE", 2), (saving, "PAGE", 2), (saving, "CHUNK_RESULTS", 3), (node, "BURST", 1)]
 
 compile_once = lru_cache(maxsize=32)(load)
 
@@ -58,6 +61,7 @@ class Scenario(logging.Handler):
     def __init__(self, seed, generator, faults):
         super().__init__()
         self.machines, self.faults = generator.machines, faults
+        self.shrunk = faults and seed % 2
         jobs = Random(seed)
         self.inputs = [document(f"job{n}", jobs.getrandbits(20)) for n in range(jobs.randint(1, 3))]
         self.random = Random(f"{seed} {faults}")
@@ -118,6 +122,8 @@ class Scenario(logging.Handler):
                         stack.enter_context(patch.object(module, attribute, stand_ins[attribute]))
             if not self.faults:  # one node that nothing befalls has little to look for
                 stack.enter_context(patch.object(poller, "INTERVAL", poller.LOOKAHEAD))
+            for size in SHRUNK if self.shrunk else ():
+                stack.enter_context(patch.object(*size))
             stack.enter_context(patch.object(logging.root, "handlers", [self]))
             yield
 
