@@ -1,144 +1,178 @@
-"""The process between the engine and a task. Run as a script, with the standard library alone.
+"""The process between the engine and a task. It has the standard library alone.
 
-One small *spawner* forks a *keeper* for each command, so that the engine itself never forks. The
-keeper holds one end of a control socket whose other end only the engine has. The socket exists
-before the keeper does, so whenever the engine dies the keeper reads an end of file, and kills the
-tree. On Linux the keeper adopts orphans, so no descendant escapes it, even through `setsid`.
+One small *spawner* gives each command to a *keeper*, so that the engine itself never forks. The
+keeper holds one end of the command's control socket, whose other end only the engine has. That
+socket exists before the command does, so whenever the engine dies the keeper reads an end of file,
+and kills the tree. On Linux the keeper adopts orphans, so no descendant escapes it, even through
+`setsid`.
 
-On the control socket the engine sends a line of JSON, `[argv, env, cwd]`, and later may send one
-byte to ask for a stop. Once the tree is gone the keeper answers `exit CODE` or `errno NUMBER`.
+On the control socket the engine sends a size in four bytes and `(argv, env, cwd)` marshalled, and
+later may send one byte to ask for a stop. Once the tree is gone the keeper answers `exit CODE` or
+`errno NUMBER`, and offers itself for another command. The spawner forks only if none is on offer.
+
+Each import here is paid for in every keeper's memory and in every fork. Hence `_signal` and
+`_socket`, whose wrappers take megabytes, and no `contextlib`, `json` or `typing`.
 """
 
+# ruff: noqa: SIM105
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
 import ctypes
 import fcntl
-import json
+import marshal
 import os
 import select
-import signal
-import socket
 import sys
 import time
-from contextlib import suppress
-from typing import NoReturn
 
 GRACE = 2.0  # seconds from SIGTERM to SIGKILL
 LINGER = 0.2  # lets a filter such as `> >(tee log)` finish after its command has
+IDLE = 1.0  # seconds without a command after which the keepers on offer end
+_MOST_IDLE = 16
 _MAX_FILES = 8
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_libc = ctypes.CDLL(None)
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
 
 
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        _libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+def _send_files(line: socket.socket, files: list[int]) -> bool:
+    numbers = b"".join(file.to_bytes(4, sys.byteorder) for file in files)
+    try:
+        line.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)])
+    except OSError:
+        return False
+    return True
+
+
+def _receive_files(line: socket.socket) -> list[int]:
+    """Empty once the other end has closed."""
+    messages = line.recvmsg(1, socket.CMSG_LEN(4 * _MAX_FILES))[1]
+    return [file for _, _, numbers in messages for file in memoryview(numbers).cast("i")]
+
+
+def _read(file: int, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := os.read(file, size - len(data))):
+            raise EOFError
+        data += more
+    return data
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any is left."""
+    codes = {}
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return codes, False
+    return codes, True
 
 
 def _descendants() -> list[int]:
     children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        if name.isdigit():
-            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
                 parent = int(stat.read().rpartition(b")")[2].split()[1])
-                children.setdefault(parent, []).append(int(name))
+        except (OSError, IndexError):
+            continue
+        children.setdefault(parent, []).append(int(name))
     family = [os.getpid()]
     for pid in family:
         family += children.pop(pid, ())
     return family[1:]
 
 
-class Keeper:
-    def __init__(self, control: socket.socket) -> None:
+def _located(program: str, path: str) -> str:
+    """`execvpe` can search too, but it imports a module and copies the environment for each try."""
+    for folder in () if "/" in program else path.split(":"):
+        if os.access(file := os.path.join(folder, program), os.X_OK) and not os.path.isdir(file):
+            return file
+    return program
+
+
+def _become(files: list[int], report: int, argv: list[str], env: dict[str, str], cwd: str) -> None:
+    """Never returns. All that is set for a command is set here, so none of it reaches the next."""
+    try:
+        os.setsid()
+        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        report, *files = [
+            fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _MAX_FILES) for file in (report, *files)
+        ]
+        for number, file in enumerate(files):
+            os.dup2(file, number)
+        os.chdir(cwd)
+        os.execvpe(_located(argv[0], env.get("PATH", os.defpath)), argv, env)
+    except OSError as error:
+        os.write(report, b"%d" % (error.errno or 0))
+    finally:
+        os._exit(127)
+
+
+class Command:
+    def __init__(self, control: int, signalled: int) -> None:
         self.control = control
+        self.signalled = signalled
         self.pid = 0
         self.code: int | None = None
         self.stopping = False
         self.abandoned = False
-        self.signalled, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def run(self, files: list[int]) -> str:
-        request = bytearray()
-        while b"\n" not in request:
-            if not (chunk := self.control.recv(1 << 20)):
-                return ""
-            request += chunk
-        line, _, stop = request.partition(b"\n")
-        self.stopping = bool(stop)
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        request = marshal.loads(_read(self.control, int.from_bytes(_read(self.control, 4))))
         failure, report = os.pipe()
         self.pid = os.fork()
         if not self.pid:
-            self._become(files, report, *json.loads(line))
+            _become(files, report, *request)
         for file in (*files, report):
             os.close(file)
         errno = os.read(failure, 16).decode()
-        while self._reap() and self.code is None and not self.stopping:
+        os.close(failure)
+        while self._alive() and self.code is None and not self.stopping:
             self._pause(None)
         self._end_tree()
         return f"errno {errno}" if errno else f"exit {self.code}"
 
-    @staticmethod
-    def _become(
-        files: list[int], report: int, argv: list[str], env: dict[str, str], cwd: str
-    ) -> NoReturn:
-        try:
-            os.setsid()
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            # An ignored signal stays ignored across exec, and Python or `nohup` ignores these.
-            for name in ("SIGPIPE", "SIGXFSZ", "SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP"):
-                signal.signal(getattr(signal, name), signal.SIG_DFL)
-            report, *files = (
-                fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _MAX_FILES) for file in (report, *files)
-            )
-            for number, file in enumerate(files):
-                os.dup2(file, number)
-            os.chdir(cwd)
-            os.execvpe(argv[0], argv, env)
-        except OSError as error:
-            os.write(report, b"%d" % (error.errno or 0))
-        finally:
-            os._exit(127)
-
-    def _reap(self) -> bool:
-        """Collect the children that have ended, and say whether any is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self.code = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return False
-        return True
+    def _alive(self) -> bool:
+        codes, left = _reap()
+        self.code = codes.get(self.pid, self.code)
+        return left
 
     def _pause(self, seconds: float | None) -> None:
-        watched = [self.signalled] if self.abandoned else [self.signalled, self.control.fileno()]
+        watched = [self.signalled] if self.abandoned else [self.signalled, self.control]
         for file in select.select(watched, [], [], seconds)[0]:
-            data = b""
-            with suppress(ConnectionError):
+            try:
                 data = os.read(file, 4096)
-            if file != self.signalled:
+            except ConnectionError:
+                data = b""
+            if file == self.control:
                 self.stopping = True
                 self.abandoned = not data
 
     def _gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while self._reap():
+        while self._alive():
             if self.abandoned or (left := deadline - time.monotonic()) <= 0:
                 return False
             self._pause(left)
         return True
 
     def _signal_group(self, number: int) -> None:
-        with suppress(OSError):
+        try:
             os.killpg(self.pid, number)
+        except OSError:
+            pass
 
     def _signal_strays(self, number: int) -> None:
         for pid in _descendants():
-            with suppress(OSError):
+            try:
                 if os.getpgid(pid) != self.pid:
                     os.kill(pid, number)
+            except OSError:
+                pass
 
     def _end_tree(self) -> None:
         if not self._gone_within(0 if self.stopping else LINGER):
@@ -148,42 +182,80 @@ class Keeper:
                 self._signal_strays(signal.SIGTERM)
                 self._gone_within(GRACE)
         self._signal_group(signal.SIGKILL)
-        while self._reap():
+        while self._alive():
             self._signal_group(signal.SIGKILL)
             self._signal_strays(signal.SIGKILL)
             self._pause(0.02)
 
 
-def _keep(files: list[int]) -> NoReturn:
-    try:
+def _keep(files: list[int], offering: socket.socket) -> None:
+    """Runs one command after another. Any mishap ends the keeper, so each starts on a clean one."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+    signalled, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while files:
         for file in files:
             os.set_inheritable(file, False)
-        control = socket.socket(fileno=files[0])
+        control = files.pop(0)
         try:
-            answer = Keeper(control).run(files[1:])
+            answer = Command(control, signalled).run(files)
         except OSError as error:
-            answer = f"errno {error.errno}"
-        control.sendall(answer.encode())
-    finally:
-        os._exit(0)
+            os.write(control, f"errno {error.errno}".encode())
+            return
+        os.write(control, answer.encode())
+        os.close(control)
+        ours, theirs = socket.socketpair()
+        _send_files(offering, [theirs.fileno()])
+        theirs.close()
+        files = _receive_files(ours)
+        ours.close()
 
 
 def main() -> None:
-    """Fork a keeper for each set of files that arrives on standard input."""
+    """Finds a keeper for each set of files that arrives on standard input."""
     # A service manager may signal every process at once; the engine decides when tasks stop.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
+    # Unlike an ignored signal, a handled one has its default action again in the command.
+    for name in ("SIGPIPE", "SIGXFSZ", "SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP"):
+        signal.signal(getattr(signal, name), lambda *_: None)
+    signal.signal(signal.SIGCHLD, lambda *_: _reap())
     requests = socket.socket(fileno=0)
-    while files := socket.recv_fds(requests, 1, _MAX_FILES)[1]:
-        with suppress(OSError):  # without a keeper the control socket closes, which the engine sees
-            if not os.fork():
-                os.dup2(1, 0)  # drops the keeper's copy of `requests`
-                _keep(files)
-        for file in files:
-            os.close(file)
-    with suppress(ChildProcessError):
-        os.wait()
+    offers, offering = socket.socketpair()
+    idle: list[socket.socket] = []  # a keeper ends when its line is dropped from here
+    while True:
+        ready = select.select([offers, requests], [], [], IDLE if idle else None)[0]
+        if not ready:
+            idle.clear()
+        elif offers in ready:
+            idle += [socket.socket(fileno=file) for file in _receive_files(offers)]
+            del idle[:-_MOST_IDLE]
+        elif files := _receive_files(requests):
+            if not (idle and _send_files(idle.pop(), files)):
+                idle.clear()  # a new keeper must not inherit their lines
+                _fork_keeper(files, offers, offering)
+            for file in files:
+                os.close(file)
+        else:
+            break
+    idle.clear()
+    offers.close()
+    try:
+        while True:
+            os.wait()
+    except ChildProcessError:
+        pass
 
 
-if __name__ == "__main__":
-    main()
+def _fork_keeper(files: list[int], offers: socket.socket, offering: socket.socket) -> None:
+    try:
+        if os.fork():
+            return
+    except OSError:
+        return  # without a keeper the control socket closes, which the engine sees
+    try:
+        os.dup2(1, 0)  # drops the keeper's copy of the requests
+        offers.close()
+        _keep(files, offering)
+    finally:
+        os._exit(0)

@@ -1,7 +1,7 @@
 """The engine's side of starting a process tree, reading its output and stopping it."""
 
 import asyncio
-import json
+import marshal
 import os
 import re
 import signal
@@ -17,6 +17,8 @@ from statemachine.posix import DETACHED
 
 _PRIVATE = re.compile(r"STATEMACHINE_.*|PG.*PASS.*|PGSERVICEFILE|PGSSLKEY|TRACEPARENT")
 _PIPE_BYTES = 1 << 16
+# Imported, because a script is compiled at each start, and every keeper would hold that memory.
+_SPAWNER = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.main()"
 
 
 def task_environment() -> dict[str, str]:
@@ -39,6 +41,34 @@ def memory_file(size: int) -> int:
         os.unlink(path)
     os.ftruncate(file, size)
     return file
+
+
+class Input:
+    """A pipe that is fed `data` as fast as it is read. Give `outlet` to `Spawner.spawn`.
+
+    uvloop's pipe transport closes its descriptor twice, and by then it can be someone else's.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._rest = memoryview(data)
+        self._loop = asyncio.get_running_loop()
+        outlet, inlet = os.pipe()
+        self.outlet = open(outlet, "rb", buffering=0)  # noqa: SIM115
+        self._inlet = open(inlet, "wb", buffering=0)  # noqa: SIM115
+        os.set_blocking(inlet, False)
+        self._loop.add_writer(inlet, self._write)
+
+    def _write(self) -> None:
+        with suppress(BrokenPipeError):
+            self._rest = self._rest[self._inlet.write(self._rest) or 0 :]
+            if self._rest:
+                return
+        self.close()
+
+    def close(self) -> None:
+        if not self._inlet.closed:
+            self._loop.remove_writer(self._inlet.fileno())
+            self._inlet.close()
 
 
 class Output:
@@ -125,7 +155,7 @@ class Spawner:
             ours, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
+                    [sys.executable, "-I", "-S", "-c", _SPAWNER, str(Path(__file__).parent)],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=task_environment(),
@@ -156,8 +186,8 @@ class Spawner:
             finally:
                 theirs.close()
         tree.transport = transport
-        # The standard library's JSON, as it keeps environment bytes that are not UTF-8.
-        transport.write(json.dumps([argv, env, str(cwd)]).encode() + b"\n")
+        request = marshal.dumps((list(argv), dict(env), str(cwd)))
+        transport.write(len(request).to_bytes(4) + request)
         return tree
 
     async def close(self) -> None:

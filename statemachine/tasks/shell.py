@@ -1,9 +1,7 @@
 """The `shell` resource: a command or a bash script."""
 
-import asyncio
 import codecs
 import errno
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 from statemachine.language.data import Json, encode
 from statemachine.language.errors import StateError
 from statemachine.posix import max_open_files
-from statemachine.posix.trees import Output, Spawner, Tree, describe_exit, task_environment
+from statemachine.posix.trees import Input, Output, Spawner, Tree, describe_exit, task_environment
 from statemachine.tasks.attempt import Attempt
 from statemachine.tasks.coroutines import CoroutineRunner
 from statemachine.tasks.fields import Fields, as_text
@@ -55,15 +53,9 @@ class ShellRunner(CoroutineRunner):
                 lasting.callback(receive, b"")
                 outputs.append(Output(receive))
                 lasting.callback(outputs[-1].close)
-            outlet, inlet = os.pipe()
-            with open(outlet, "rb", 0) as source, outputs[0].inlet as out, outputs[1].inlet as err:
-                sink = lasting.enter_context(open(inlet, "wb", 0))
-                feed, _ = await asyncio.get_running_loop().connect_write_pipe(
-                    asyncio.Protocol, sink
-                )
-                lasting.callback(lambda: feed.abort() if feed.get_write_buffer_size() else None)
-                feed.write(stdin.encode())
-                feed.close()
+            feed = Input(stdin.encode())
+            lasting.callback(feed.close)
+            with feed.outlet as source, outputs[0].inlet as out, outputs[1].inlet as err:
                 files = [file.fileno() for file in (source, out, err)]
                 capture.tree = await self._spawner.spawn(argv, env, self._workspace, files)
             return await capture.tree.wait()

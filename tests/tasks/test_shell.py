@@ -9,7 +9,7 @@ import pytest
 
 from statemachine.tasks.shell import ShellRunner
 from tests.support.attempts import Probe
-from tests.support.processes import until
+from tests.support.world import eventually
 
 
 @pytest.fixture
@@ -66,11 +66,11 @@ async def test_a_command_shares_no_file_or_session_with_the_engine(runner, tmp_p
         os.set_inheritable(lock.fileno(), True)
         fcntl.flock(lock, fcntl.LOCK_EX)
         probe = shell(runner, Script="echo $$; exec sleep 60")
-        pid = int(await until(probe.text))
+        pid = int(await eventually(probe.text))
     with open(tmp_path / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     assert os.getsid(pid) != os.getsid(0)
-    await until(lambda: psutil.Process(pid).num_fds() == 3)
+    await eventually(lambda: psutil.Process(pid).num_fds() == 3)
 
 
 async def test_failure_gives_the_code_and_the_end_of_stderr(runner):
@@ -130,7 +130,7 @@ async def test_cancel_ends_children_that_ignore_sigterm_or_leave_the_session(run
     stubborn = """bash -c 'trap "" TERM; echo $$; exec sleep 60'"""
     script = f"trap 'echo asked >&2' TERM; {stubborn} & (setsid {stubborn} &); echo $$; wait"
     probe = shell(runner, Script=script)
-    await until(lambda: probe.text().count("\n") == 3)
+    await eventually(lambda: probe.text().count("\n") == 3)
     runner.cancel(probe)
     assert (await probe.outcome()).status == "interrupted"
     assert probe.text("stderr") == "asked\n"
@@ -151,9 +151,40 @@ async def test_a_cancel_at_any_turn_of_the_start_leaks_nothing(runner):
             await asyncio.sleep(0)
         runner.cancel(probe)
         assert (await probe.outcome()).status == "interrupted"
-    await until(lambda: psutil.Process().num_fds() <= files)
+    await eventually(lambda: psutil.Process().num_fds() <= files)
 
 
 async def test_many_commands_at_once_keep_their_own_output(runner):
     probes = [shell(runner, Command=["echo", number]) for number in range(300)]
     assert [json.loads((await p.result())["Stdout"]) for p in probes] == list(range(300))
+
+
+async def test_a_keeper_serves_again_with_nothing_of_the_last_command_and_then_ends(runner):
+    look = "echo $PPID; umask; ulimit -n; pwd; echo ${LEFT-}; ls /dev/fd/; trap -p; cat"
+    litter = "echo $PPID; umask 777; ulimit -n 50; cd /; setsid sleep 600 & echo $!; exit 0"
+    _, clean = (await shell(runner, Script=look).result())["Stdout"].split("\n", 1)
+
+    async def reused():
+        first = await shell(runner, Script=litter, Env={"LEFT": 1}, Stdin="unread").result()
+        keeper, stray = first["Stdout"].split()
+        assert not psutil.pid_exists(int(stray))
+        await asyncio.sleep(0.05)
+        again, seen = (await shell(runner, Script=look).result())["Stdout"].split("\n", 1)
+        assert seen == clean
+        return again == keeper and int(keeper)
+
+    keeper = await eventually(reused)
+    await eventually(lambda: not psutil.pid_exists(keeper))
+
+
+async def test_a_keeper_that_is_killed_takes_its_command_along_and_harms_no_other(runner):
+    probe = shell(runner, Script="echo $$ $PPID; exec sleep 60")
+    command, keeper = map(psutil.Process, map(int, (await eventually(probe.text)).split()))
+    keeper.kill()
+    assert "killed by signal 9" in (await probe.failure())[1]
+    await eventually(lambda: not command.is_running() or command.status() == psutil.STATUS_ZOMBIE)
+
+    idle = psutil.Process(int((await shell(runner, Script="echo $PPID").result())["Stdout"]))
+    idle.kill()
+    await eventually(lambda: not idle.is_running())
+    assert (await shell(runner, Command=["echo", "fine"]).result())["Stdout"] == "fine\n"
