@@ -19,10 +19,9 @@ from statemachine.tasks.router import Router
 from tests.support import needs
 from tests.support.attempts import Probe
 from tests.support.process import ServerProcess
-from tests.support.processes import until
 from tests.support.python_tasks import PRELUDE
 from tests.support.states import machine, task
-from tests.support.world import Api
+from tests.support.world import Api, eventually
 
 JOBS = """
 from datetime import date
@@ -88,7 +87,7 @@ class Bench:
 
     async def held(self):
         path = self.folder / "held"
-        return int(await until(lambda: path.exists() and path.read_text(), 60))
+        return int(await eventually(lambda: path.exists() and path.read_text(), 60))
 
 
 @pytest.fixture
@@ -146,13 +145,13 @@ async def test_workers_stay_warm_reload_stop_on_a_cancel_and_retire_when_idle(be
 
     monkeypatch.setattr(isolated, "IDLE_SECONDS", 0)
     stuck, path = bench.call("stuck", needs=()), bench.folder / "stuck"
-    worker = int(await until(lambda: path.exists() and path.read_text()))
+    worker = int(await eventually(lambda: path.exists() and path.read_text()))
     bench.router.cancel(stuck)
     assert (await stuck.outcome()).status == "interrupted"
     assert not psutil.pid_exists(worker)
 
     idle = await bench.call("pid", needs=()).result()
-    await until(lambda: not psutil.pid_exists(idle))
+    await eventually(lambda: not psutil.pid_exists(idle))
 
 
 async def test_a_build_deletes_the_environments_that_have_long_been_unused(bench, monkeypatch):
@@ -166,7 +165,7 @@ async def test_a_build_deletes_the_environments_that_have_long_been_unused(bench
     await bench.call("pid", python=sys.executable).result()
     [in_use] = [path for path in bench.cache.iterdir() if path.is_dir()]
     lock = unused_for(100, in_use)
-    await until(lambda: lock.stat().st_mtime > time.time() - 60)  # its server says otherwise
+    await eventually(lambda: lock.stat().st_mtime > time.time() - 60)  # its server says otherwise
     unused_for(44, bench.cache / "monthly")
     unused_for(46, bench.cache / "old")
 
@@ -182,7 +181,7 @@ async def test_an_edited_requirements_file_serves_new_calls_while_old_ones_finis
     (bench.folder / "requirements.txt").write_text("# pins\r\n-r more.txt\r\n", "utf-16")
     (bench.folder / "more.txt").write_text("tiny==1")
     old = bench.call("stuck", needs="requirements.txt")
-    await until((bench.folder / "stuck").exists, 60)
+    await eventually((bench.folder / "stuck").exists, 60)
 
     (bench.folder / "more.txt").write_text("tiny==2", "utf-8-sig")
     assert await bench.call("version", needs="requirements.txt").result() == 2
@@ -280,7 +279,7 @@ async def test_a_build_stops_with_the_last_attempt_that_waits_for_it(bench):
     assert psutil.pid_exists(builder)
     bench.router.cancel(second)
 
-    await until(lambda: not psutil.pid_exists(builder))
+    await eventually(lambda: not psutil.pid_exists(builder))
     assert second.events == ["queued", "interrupted"]
 
 

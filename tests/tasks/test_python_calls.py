@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support.processes import until
 from tests.support.python_tasks import jobs  # noqa: F401
+from tests.support.world import eventually
 
 # ruff: noqa: F811
 
@@ -79,6 +79,8 @@ async def test_a_result_that_is_not_json_is_refused_with_its_place(jobs):
         "cycle": "the result at $[0] contains itself",
         r"{'a': '\ud800'}": "the result at $.a has the lone surrogate U+D800",
         "nested(201)": "is nested more than 200 levels deep",
+        r"{'\ud800': 1}": "has the lone surrogate U+D800",
+        "{'a': [{'b': -10**4299}]}": "the result at $.a[0].b is an integer of 4,300 digits",
         "object()": "the result at $ is of type object",
         "10**5000": "an integer of 4,300 digits or more",
         "{1: 0, '1': 0}": "two keys that are both written '1'",
@@ -88,7 +90,12 @@ async def test_a_result_that_is_not_json_is_refused_with_its_place(jobs):
         assert cause in failure[1]
     assert json.dumps(await jobs.call("give", "nested(200)").result()).count("[") == 200
     assert await jobs.call("give", "1 - 10**4299").result() == 1 - 10**4299
-    for source in ("['x' * 10**6] * 10**6", "itertools.count()", r"'\0' * 500_000"):
+    for source in (
+        "['x' * 10**6] * 10**6",
+        "[[0] * 10**5] * 10**5",
+        "itertools.count()",
+        r"'\0' * 500_000",
+    ):
         assert (await jobs.call("give", source).failure())[0] == "States.DataLimitExceeded"
 
 
@@ -175,7 +182,7 @@ async def test_concurrent_calls_stream_to_their_own_logs(jobs, define, wait):
             logging.getLogger("shop").info("after %d", n)
     """)
     probes = [jobs.call("talk", n) for n in range(20)]
-    await until(lambda: all(p.text() == f"before {n}" for n, p in enumerate(probes)))
+    await eventually(lambda: all(p.text() == f"before {n}" for n, p in enumerate(probes)))
     jobs.open_gate()
     for n, probe in enumerate(probes):
         await probe.result()
@@ -236,7 +243,7 @@ async def test_an_edit_applies_to_new_calls_while_running_ones_finish(jobs):
             return rates.RATE
     """)
     running = jobs.call("rate", True)
-    await until(lambda: jobs.notes("started"))
+    await eventually(lambda: jobs.notes("started"))
     for rate in (2, 3):
         before = helper.stat()
         helper.write_text(f"RATE = {rate}")

@@ -4,8 +4,8 @@ import logging
 
 import pytest
 
-from tests.support.processes import until
 from tests.support.python_tasks import jobs  # noqa: F401
+from tests.support.world import eventually
 
 JOBS = """
     async def say(before, after):
@@ -31,9 +31,9 @@ def work(jobs, caplog):  # noqa: F811
 
 async def test_a_line_that_began_in_a_tasks_log_ends_there(work, caplog):
     call = work.call("say", {"before": "key=hunter", "after": "2222\nnext\n"})
-    await until(call.text)
+    await eventually(call.text)
     work.call("neighbour")
-    await until(lambda: work.notes("beside"))
+    await eventually(lambda: work.notes("beside"))
     work.open_gate()
     await call.result()
 
@@ -46,9 +46,9 @@ async def test_a_line_that_began_in_a_tasks_log_ends_there(work, caplog):
 )
 async def test_a_line_that_began_in_the_servers_log_ends_there(work, caplog, padding, logged):
     neighbour = work.call("neighbour")
-    await until(lambda: work.notes("beside"))
+    await eventually(lambda: work.notes("beside"))
     call = work.call("say", {"before": "x" * padding + "key=hunter", "after": "2222\nnext\n"})
-    await until(lambda: work.notes("began"))
+    await eventually(lambda: work.notes("began"))
     (work.folder / "leave").touch()
     await neighbour.result()
     work.open_gate()

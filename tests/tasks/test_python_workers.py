@@ -10,8 +10,8 @@ import pytest
 
 from statemachine.posix import cores
 from statemachine.tasks.python import pool
-from tests.support.processes import until
 from tests.support.python_tasks import jobs  # noqa: F401
+from tests.support.world import eventually
 
 # ruff: noqa: F811
 
@@ -26,7 +26,7 @@ async def test_a_thousand_calls_wait_at_once(jobs, define, sleep):
             return n
     """)
     probes = [jobs.call("wait", n) for n in range(1000)]
-    await until(lambda: len(jobs.notes("started")) == 1000)
+    await eventually(lambda: len(jobs.notes("started")) == 1000)
     jobs.open_gate()
     assert [await probe.result() for probe in probes] == list(range(1000))
     assert len(jobs.notes("started")) == 1000
@@ -71,7 +71,7 @@ async def test_computing_spreads_over_the_cores_and_spare_workers_retire(jobs, m
     workers = set(jobs.notes("runs"))
     assert len(jobs.notes("runs")) == 50
     assert len(workers) >= min(2, cores())
-    await until(lambda: sum(map(psutil.pid_exists, workers)) <= 1)
+    await eventually(lambda: sum(map(psutil.pid_exists, workers)) <= 1)
 
 
 async def test_cancelling_an_async_call_runs_its_clean_up_and_keeps_the_worker(jobs):
@@ -83,7 +83,7 @@ async def test_cancelling_an_async_call_runs_its_clean_up_and_keeps_the_worker(j
                 await asyncio.sleep(0); print("cleaned")
     """)
     first, second = jobs.call("wait"), jobs.call("wait")
-    await until(lambda: len(jobs.notes("runs")) == 2)
+    await eventually(lambda: len(jobs.notes("runs")) == 2)
     jobs.runner.cancel(first)
     assert (await first.outcome()).status == "interrupted"
     assert first.text() == "cleaned\n"
@@ -103,7 +103,7 @@ async def test_cancelling_an_async_call_runs_its_clean_up_and_keeps_the_worker(j
 async def test_a_cancel_is_reported_only_once_nothing_of_the_call_runs(jobs, define, body):
     jobs.write(f"never = asyncio.Future\n{define} work(): {body}")
     probe = jobs.call("work")
-    (pid,) = await until(lambda: jobs.notes("pids"))
+    (pid,) = await eventually(lambda: jobs.notes("pids"))
     jobs.runner.cancel(probe)
     assert (await probe.outcome()).status == "interrupted"
     assert not psutil.pid_exists(pid)
@@ -114,11 +114,11 @@ async def test_neighbours_of_a_cancelled_call_rerun_once_unless_at_most_once(job
     jobs.write("def wait(name): note(name); hold(); return name")
     victim, neighbour = jobs.call("wait", "victim"), jobs.call("wait", "neighbour")
     once = jobs.call("wait", "once", at_most_once=True)
-    await until(lambda: jobs.notes("once"))
+    await eventually(lambda: jobs.notes("once"))
     jobs.runner.cancel(victim)
     assert (await victim.outcome()).status == (await once.outcome()).status == "interrupted"
     later = jobs.call("wait", "later")
-    await until(lambda: jobs.notes("later") and len(jobs.notes("neighbour")) == 2)
+    await eventually(lambda: jobs.notes("later") and len(jobs.notes("neighbour")) == 2)
     jobs.runner.cancel(later)
     await later.outcome()
     jobs.open_gate()
@@ -129,7 +129,7 @@ async def test_neighbours_of_a_cancelled_call_rerun_once_unless_at_most_once(job
 async def test_a_neighbour_that_ends_within_the_grace_is_not_rerun(jobs):
     jobs.write("def wait(gate): note('runs'); hold(gate)")
     victim, neighbour = jobs.call("wait", "never"), jobs.call("wait", "gate")
-    await until(lambda: len(jobs.notes("runs")) == 2)
+    await eventually(lambda: len(jobs.notes("runs")) == 2)
     jobs.runner.cancel(victim)
     await asyncio.sleep(0.1)
     jobs.open_gate()
@@ -192,7 +192,7 @@ async def test_every_attempt_ends_once_under_random_cancels(jobs):
 async def test_closing_interrupts_what_runs(jobs):
     jobs.write("def wait(): note('runs'); hold()")
     running = jobs.call("wait")
-    (pid,) = await until(lambda: jobs.notes("runs"))
+    (pid,) = await eventually(lambda: jobs.notes("runs"))
     unsent = jobs.call("wait")
     await jobs.runner.close()
     assert running.events == unsent.events == ["interrupted"]
@@ -238,10 +238,10 @@ async def test_every_tree_dies_with_a_killed_engine(jobs, pytestconfig, delay):
     assert await engine.stdout.readline() == b"\n"
     await asyncio.sleep(delay)
     if delay == 0.5:
-        await until(lambda: len(marked()) > 10)
+        await eventually(lambda: len(marked()) > 10)
     engine.send_signal(signal.SIGKILL)
     await engine.wait()
-    await until(lambda: not marked())
+    await eventually(lambda: not marked())
 
 
 async def test_a_function_that_was_once_slow_is_not_shut_out_by_others(jobs, monkeypatch):
@@ -252,11 +252,11 @@ async def test_a_function_that_was_once_slow_is_not_shut_out_by_others(jobs, mon
         async def always(): note("always"); hold("never")
     """)
     first = [jobs.call("sometimes", "gate") for _ in range(2)]
-    await until(lambda: "queued" in first[1].events)
+    await eventually(lambda: "queued" in first[1].events)
     jobs.open_gate()
     assert [await probe.result() for probe in first] == [None] * 2
     slow = [jobs.call("always") for _ in range(4 * cores() + 4)]
-    await until(lambda: len(jobs.notes("always")) >= cores() and "queued" in slow[-1].events)
+    await eventually(lambda: len(jobs.notes("always")) >= cores() and "queued" in slow[-1].events)
     await asyncio.sleep(0.3)
     assert await jobs.call("sometimes", "gate").result() is None
 
@@ -269,3 +269,18 @@ async def test_a_slow_import_happens_once_and_holds_up_no_other_module(jobs):
     assert await jobs.call("python:other:quick").result() == "quick"
     jobs.open_gate()
     assert [await probe.result() for probe in waiting] == jobs.notes("imports") * 50
+
+
+async def test_a_plain_worker_that_only_met_async_functions_ends(jobs, monkeypatch):
+    monkeypatch.setattr("statemachine.tasks.python.runner.UNUSED_SECONDS", 0.05)
+    jobs.write("""
+        note("imports")
+        async def first(): return 1
+        async def second(): await asyncio.sleep(0.1)
+    """)
+    assert await jobs.call("first").result() == 1
+    await eventually(lambda: not psutil.pid_exists(jobs.notes("imports")[0]))
+
+    used = await jobs.call("pid").result()
+    await jobs.call("second").result()
+    assert await jobs.call("pid").result() == used

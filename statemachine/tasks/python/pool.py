@@ -106,6 +106,11 @@ class Pool:
         heavies, self._heavy = self._heavy.values(), {}
         return [attempt for heavy in heavies for attempt in heavy.waiting]
 
+    def stop_unused(self) -> None:
+        for worker in self._workers:
+            if not worker.used and not worker.calls:
+                worker.stop()
+
     def feed(self) -> None:
         if not self._heavy:
             return

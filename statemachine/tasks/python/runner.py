@@ -20,6 +20,7 @@ MAX_CRASHES = 3
 PLAIN_PATIENCE = 0.05  # a cancelled call that is about to return costs no worker
 ASYNC_PATIENCE = 1.0  # for `finally` blocks
 NEIGHBOUR_GRACE = 0.5  # short, because the cancelled call also runs on meanwhile
+UNUSED_SECONDS = 2.0  # the first steps of an async workflow share one plain worker
 _GROUPS = 4
 _MOST_APART = 32
 
@@ -77,6 +78,9 @@ class PythonRunner:
         await self.spawner.close()
 
     def learn(self, resource: str, is_async: bool, takes_context: bool) -> None:
+        if is_async and resource not in self._async:
+            # Every new function goes to a plain worker first, which may have no other use.
+            asyncio.get_running_loop().call_later(UNUSED_SECONDS, self._pools[False].stop_unused)
         (self._async.add if is_async else self._async.discard)(resource)
         if takes_context:
             self.with_context.add(resource)

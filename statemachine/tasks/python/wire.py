@@ -29,7 +29,8 @@ STALE = 7  # the workspace has changed, so this worker starts nothing more
 
 CLAIMED, REVOKED = 0, 1
 LOADING = 2  # how many calls are importing their function
-COUNTER_BYTES = 24
+USED = 3  # set once the worker has loaded a function of its own kind, plain or async
+COUNTER_BYTES = 32
 SOCKET_FILE, COUNTER_FILE = 3, 4
 
 _decode_lines = msgspec.json.Decoder().decode_lines

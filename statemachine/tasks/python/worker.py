@@ -76,6 +76,10 @@ class Worker(asyncio.BufferedProtocol):
         return bool(self._counters[wire.LOADING])
 
     @property
+    def used(self) -> bool:
+        return bool(self._counters[wire.USED])
+
+    @property
     def free(self) -> bool:
         """Whether it has got to every call that it was sent."""
         return self.claimed == self.sent

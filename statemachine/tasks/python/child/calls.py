@@ -80,6 +80,7 @@ class Calls:
                 self.loading.discard(number)
                 self._counters[wire.LOADING] = len(self.loading)
             self._functions[resource] = function
+            self._counters[wire.USED] |= function.is_async is self._is_async
             if TRACED:
                 tracing.provide()
         lacks_context = function.takes_context and not isinstance(details, dict)

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, MappingView, Set
+from collections.abc import Collection, Iterator, Mapping, MappingView, Set
 from enum import Enum
 from math import isfinite
 from os import PathLike
@@ -26,16 +26,50 @@ class _Refused(Exception):
 
 def encode_result(result: Any, max_bytes: int) -> bytes:
     try:
-        if type(result) is not int or not -_MAX_INTEGER < result < _MAX_INTEGER:
-            result = _Converter(max_bytes).convert(result)
+        _measure([result], max_bytes, MAX_DEPTH)
         text = encode(result)
+    except (TypeError, ValueError):
+        text = b""
+    text = text or encode(_convert(result, max_bytes))  # outside, to keep a task's traceback clean
+    if len(text) > max_bytes:
+        raise _too_large(max_bytes)
+    return text
+
+
+def _measure(items: Collection[Any], room: int, levels: int) -> int:
+    """At most how many bytes are left after values that are JSON as they stand, as most are.
+
+    Raises TypeError or ValueError for any others, and for too many. `_Converter` takes those, and
+    several times as long.
+    """
+    room -= len(items)
+    if room < 0 or levels < 0:
+        raise ValueError
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            room -= len(item)
+        elif kind is int:
+            if item.bit_length() > 64:
+                raise ValueError
+        elif kind is dict:
+            room = _measure(item.values(), room - len("".join(item)), levels - 1)
+        elif kind is list:
+            room = _measure(item, room, levels - 1)
+        elif not (kind is bool or item is None or (kind is float and isfinite(item))):
+            raise TypeError
+    if room < 0:
+        raise ValueError
+    return room
+
+
+def _convert(result: Any, max_bytes: int) -> Any:
+    try:
+        return _Converter(max_bytes).convert(result)
     except _Refused as refused:
         steps = [f"[{s}]" if isinstance(s, int) else f".{s}" for s in refused.path[:-13:-1]]
         place = f"${''.join(steps)}{'...' if len(refused.path) > len(steps) else ''}"
         raise StateError("Python.InvalidResult", f"the result at {place} {refused.cause}") from None
-    if len(text) > max_bytes:
-        raise _too_large(max_bytes)
-    return text
 
 
 def _too_large(max_bytes: int) -> StateError:
