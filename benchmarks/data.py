@@ -1,17 +1,23 @@
-"""What data costs: JSONata beside JSONPath, and the bytes that a step stores.
+"""What data costs: JSONata beside JSONPath, and the bytes that are stored.
 
-python -m benchmarks.data
+python -m benchmarks.data [--postgres]
+
+Stored bytes are the growth of the whole database: every table and index, in pages.
 """
 
 import asyncio
 import json
+import sqlite3
 import statistics
 import time
+from base64 import b64encode
+from contextlib import closing
+from pathlib import Path
+from random import Random
 
-import asyncpg
-
-from benchmarks.stage import INC, chain, staged
-from tests.support.states import choice, machine, pass_
+from benchmarks.stage import INC, chain, command_line, in_flight, staged
+from tests.support.cluster import sql
+from tests.support.states import choice, machine, pass_, task
 
 ROUNDS = 20
 
@@ -39,9 +45,23 @@ JSONATA = {"QueryLanguage": "JSONata"} | machine(
     Done=pass_(Output="{% $states.input.n %}"),
 )
 
+# Each adds one to the document's field `at.n`.
+EDITS = {
+    "Pass states": pass_(Parameters={"n.$": "States.MathAdd($.at.n, 1)"}, ResultPath="$.at"),
+    "Python tasks with ResultPath": INC | {"InputPath": "$.at.n", "ResultPath": "$.at.n"},
+    "JSONata's $merge": pass_(
+        QueryLanguage="JSONata",
+        Output="{% $merge([$states.input, {'at': {'n': $states.input.at.n + 1}}]) %}",
+    ),
+    "Python tasks that return all of it": task("python:steps:count"),
+}
+
 
 def document(size):
-    return {"n": 0, "rows": [{"id": n, "text": "x" * 80} for n in range(size // 100)]}
+    """Its text is random, so that it hardly compresses."""
+    random = Random(size)
+    texts = (b64encode(random.randbytes(60)).decode() for _ in range(size // 100))
+    return {"n": 0, "rows": [{"id": n, "text": text} for n, text in enumerate(texts)]}
 
 
 async def compare_languages(api):
@@ -59,46 +79,45 @@ async def compare_languages(api):
         print(f"{size:>9,} B: JSONPath {path:.1f} ms, JSONata {nata:.1f} ms ({nata / path:.2f}x)")
 
 
-async def measure_storage(api):
-    connection = await asyncpg.connect(api.store)
-
-    async def totals():
-        sizes = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
-        return [int(total) for total in await connection.fetchrow(sizes)]
-
-    name = await api.deploy(chain(10))
-    before = await totals()
-
-    async def client():
-        for n in range(80):
-            await api.post("/v1/executions", {"definition": name, "input": n}, wait=60)
-
-    await asyncio.gather(*(client() for _ in range(64)))
-    stored, logged = (
-        (now - then) / (64 * 800) for now, then in zip(await totals(), before, strict=True)
-    )
-    print(
-        f"a step of a 10-step chain: {stored:,.0f} B of tables and indexes, {logged:,.0f} B of WAL"
-    )
-
-    edits = machine(**{f"E{n}": pass_(Result=n, ResultPath=f"$.f{n}") for n in range(100)})
-    run = await api.start(edits, document(1_000_000))
-    await run.output()
-    sums = (
-        f"(SELECT sum(length(data)) FROM {t} WHERE execution_id = $1)"
-        for t in ("payloads", "history")
-    )
-    stored = await connection.fetchval(f"SELECT {' + '.join(sums)}", run.id)
-    print(f"a 1 MB document edited by 100 states: {stored / 1e6:.2f} MB")
-    await connection.close()
+async def stored(stage):
+    """Bytes of the database, and of WAL written so far if it is PostgreSQL."""
+    if isinstance(stage.store, Path):
+        with closing(sqlite3.connect(stage.store)) as database:
+            size = "SELECT page_count * page_size, 0 FROM pragma_page_count, pragma_page_size"
+            return database.execute(size).fetchone()
+    sizes = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
+    return [int(size) for size in (await sql(stage.store, sizes))[0]]
 
 
-async def main():
-    async with staged() as stage:
-        await compare_languages(stage)
-    async with staged(postgres=True) as stage:
-        await measure_storage(stage)
+async def store_edits(stage):
+    for how, edit in EDITS.items():
+        name = await stage.deploy(machine(**{f"Edit{n}": edit for n in range(100)}))
+        input, before = document(1_000_000) | {"at": {"n": 0}}, await stored(stage)
+        assert await stage.output(name, input) == input | {"at": {"n": 100}}
+        grown = (await stored(stage))[0] - before[0]
+        print(f"a 1 MB document edited by 100 states, {how}: {grown / 1e6:.2f} MB")
+
+
+async def store_steps(stage, runs=5000):
+    async def run(n):
+        ended = await stage.post("/v1/executions", {"definition": name, "input": n}, wait=60)
+        assert ended["output"] == n + 10, ended
+
+    name, before = await stage.deploy(chain(10)), await stored(stage)
+    await in_flight(runs, run)
+    after = await stored(stage)
+    grown, logged = ((now - then) / (10 * runs) for now, then in zip(after, before, strict=True))
+    wal = f", {logged:,.0f} B of WAL" if logged else ""
+    print(f"a step of a 10-step chain: {grown:,.0f} B of tables and indexes{wal}")
+
+
+async def main(postgres):
+    for part in (compare_languages, store_edits, store_steps):
+        async with staged(postgres) as stage:
+            await part(stage)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = command_line(__doc__)
+    parser.add_argument("--postgres", action="store_true")
+    asyncio.run(main(parser.parse_args().postgres))

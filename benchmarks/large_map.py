@@ -36,11 +36,10 @@ async def measure(stage, rows):
     with (workspace / "rows.csv").open("w") as file:
         file.write("n,name\n")
         file.writelines(f"{n},customer {n}\n" for n in range(rows))
-    began, peak, peak_of_all, killed = time.perf_counter(), 0, 0, False
+    began, peaks, killed = time.perf_counter(), [], False
     run = await stage.start(machine(Rows=EACH_ROW))
-    while (await stage.get(run.path, wait=0.5))["status"] == "RUNNING":
-        sizes = stage.megabytes()
-        peak, peak_of_all = max(peak, sizes[0]), max(peak_of_all, sum(sizes))
+    while (await stage.get(run.path, wait=0.1))["status"] == "RUNNING":
+        peaks.append(stage.peak_megabytes())
         [map_run] = await stage.every(run.path + "/map-runs")
         if not killed and map_run["items"].get("succeeded", 0) > rows / 2:
             stage.server.kill()
@@ -48,10 +47,13 @@ async def measure(stage, rows):
             killed = True
     await run.output()
     seconds = time.perf_counter() - began
+    peaks.append(stage.peak_megabytes())
+    peak, peak_of_all = max(each[0] for each in peaks), max(map(sum, peaks))
 
     files = workspace.glob("results/*/SUCCEEDED_*")
     outputs = sorted(int(each["Output"]) for file in files for each in json.loads(file.read_text()))
-    assert killed and outputs == list(range(0, 2 * rows, 2))
+    assert killed, "it ended before the kill; give more rows"
+    assert outputs == list(range(0, 2 * rows, 2))
     calls = Counter((workspace / "calls").read_text().split())
     print(f"{rows:,} rows in {seconds:.0f} s ({rows / seconds:,.0f} a second), each written once")
     print(f"peak RSS: server {peak:.0f} MB, with its workers {peak_of_all:.0f} MB")

@@ -3,18 +3,16 @@
 python -m benchmarks.limits [--executions 10000]
 """
 
-import argparse
 import asyncio
-import tempfile
 import time
-from pathlib import Path
 
+from benchmarks.stage import command_line, scratch
 from tests.support.cluster import cluster, sql
 from tests.support.postgres import Postgres
 from tests.support.states import machine, task
 from tests.support.world import eventually
 
-STEP = "python:steps:same"
+STEP = "python:steps:inc"
 PAID = {"specversion": "1.0", "source": "shop", "type": "paid"}
 KINDS = {
     "plain": machine(A=task(STEP)),
@@ -47,10 +45,8 @@ async def measure(nodes, database, name, count):
     print(f"{name}: {rate:,.0f} executions/s, {wal:,.0f} B of WAL each", flush=True)
 
 
-async def run(folder, count):
-    (folder / "workspace").mkdir()
-    (folder / "workspace/steps.py").write_text("def same(x):\n    return x\n")
-    with Postgres() as postgres:
+async def main(count):
+    with scratch() as folder, Postgres() as postgres:
         database = postgres.new_database()
         async with cluster(folder, database, "abc") as nodes:
             for name, definition in KINDS.items():
@@ -61,7 +57,6 @@ async def run(folder, count):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--executions", type=int, default=10_000)
-    with tempfile.TemporaryDirectory() as name:
-        asyncio.run(run(Path(name), parser.parse_args().executions))
+    asyncio.run(main(parser.parse_args().executions))

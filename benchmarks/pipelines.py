@@ -2,7 +2,7 @@
 
 Growth is linear if the cost of each branch or target stays level.
 
-python -m benchmarks.pipelines [--scale 1]
+python -m benchmarks.pipelines [--scale 1] [--postgres]
 """
 
 import asyncio
@@ -44,13 +44,14 @@ async def report(stage, what, size, name, input=None):
     return execution
 
 
-async def main(scale):
-    async with staged() as stage:
+async def main(scale, postgres):
+    async with staged(postgres) as stage:
         workspace = stage.server.workspace
         (workspace / "files.py").write_text(STEPS)
         await stage.output(dag(10))  # starts the workers
         for size in (int(1000 * scale * each) for each in SIZES):
-            await report(stage, "DAG branches", size, await stage.deploy(dag(size)))
+            ended = await report(stage, "DAG branches", size, await stage.deploy(dag(size)))
+            assert (await ended.events()).count("TaskSucceeded") == size
 
         make = task("python:files:touch", Sources=["files.py"], TargetsPath="$")
         name = await stage.deploy(machine(Each=map_(machine(Make=make))))
@@ -66,4 +67,5 @@ async def main(scale):
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--scale", type=float, default=1)
-    asyncio.run(main(parser.parse_args().scale))
+    parser.add_argument("--postgres", action="store_true")
+    asyncio.run(main(**vars(parser.parse_args())))

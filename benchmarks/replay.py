@@ -1,6 +1,6 @@
 """How long `statemachine replay` takes for small executions, start-up included.
 
-python -m benchmarks.replay [--executions 1000]
+python -m benchmarks.replay [--executions 1000] [--postgres]
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import os
 import subprocess
 from time import perf_counter
 
-from benchmarks.stage import command_line, staged
+from benchmarks.stage import command_line, in_flight, staged
 from tests.support.process import COMMAND
 from tests.support.states import choice, machine, pass_, task
 from tests.support.world import TOKEN
@@ -30,24 +30,27 @@ def order(threshold):
     )
 
 
-async def main(count):
-    async with staged() as stage:
+async def main(count, postgres):
+    async with staged(postgres) as stage:
         (stage.server.workspace / "orders.py").write_text(STEPS)
         await stage.deploy(order(2000), "order")
-        for first in range(0, count, 50):
-            numbers = range(first, min(first + 50, count))
-            await asyncio.gather(*(stage.output("order", {"n": n}) for n in numbers))
+        await in_flight(count, lambda n: stage.output("order", {"n": n}))
         file = stage.server.workspace.with_name("order.asl.json")
-        command = [*COMMAND, "replay", file, "--last", str(count), "--url", stage.url]
-        env = os.environ | {"STATEMACHINE_TOKEN": TOKEN}
+        command = [*COMMAND, "replay", file, "--last", str(count), "--json"]
+        env = os.environ | {"STATEMACHINE_URL": stage.url, "STATEMACHINE_TOKEN": TOKEN}
         for what, threshold in (("unchanged", 2000), ("edited", 100)):
             file.write_text(json.dumps(order(threshold)))
             began = perf_counter()
             done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True)
-            print(f"{what}: {perf_counter() - began:.2f} s; {done.stdout.splitlines()[-1]}")
+            seconds, found = perf_counter() - began, json.loads(done.stdout)
+            moved = sum(threshold < 3 * n <= 2000 for n in range(count))
+            assert (found["same"], found["path"]) == (count - moved, moved), done.stdout[:200]
+            print(f"{what}: {seconds:.2f} s; {moved:,} of {count:,} take another path")
 
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--executions", type=int, default=1000)
-    asyncio.run(main(parser.parse_args().executions))
+    parser.add_argument("--postgres", action="store_true")
+    options = parser.parse_args()
+    asyncio.run(main(options.executions, options.postgres))

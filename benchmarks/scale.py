@@ -13,6 +13,8 @@ listing  SQL copies real executions. Each filter's first page and one from the o
 
 import asyncio
 import json
+import os
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -23,9 +25,11 @@ from typing import NamedTuple
 import uvloop
 
 from benchmarks.copies import copy_executions
-from benchmarks.stage import INC, chain, command_line, staged
+from benchmarks.stage import INC, chain, command_line, in_flight, staged
+from statemachine.client import AsyncClient
 from statemachine.engine.records import STATUSES
 from statemachine.language.timestamps import format_timestamp, parse_timestamp
+from tests.support.process import COMMAND
 from tests.support.states import choice, distributed, fail, machine, map_, pass_, wait
 from tests.support.world import TOKEN, Execution
 
@@ -132,11 +136,12 @@ async def waiting(stage, size):
 
 
 async def start_all(stage, definition, inputs):
-    async def client(inputs):
-        return [(await stage.start(definition, input)).id for input in inputs]
+    async def start(number):
+        ids.append((await stage.start(definition, inputs[number])).id)
 
-    inputs = iter(inputs)
-    return [id for ids in await asyncio.gather(*(client(inputs) for _ in range(32))) for id in ids]
+    ids = []
+    await in_flight(len(inputs), start, clients=32)
+    return ids
 
 
 async def time_to_ready(stage):
@@ -288,10 +293,27 @@ async def listing(stage, size):
             assert [run["id"] for run in each["runs"]] == sorted(wanted, reverse=True)[:20]
         overview.append((seconds, "recent runs"))
 
+    rare = sorted((id for k in tops if k.definition == "rare" for id in ids_of[k]), reverse=True)
+    for title, ask in (("The Python client", by_client), ("The CLI, with its start", by_command)):
+        seconds, found = await timed(ask, stage.url, "rare")
+        assert found == rare
+        yield Figure(f"{title}: a rare definition among {size:,}", seconds * 1e3, "ms")
+
     for group, each in times.items():
         seconds, which = max(each)
         print(f"{group}: the slowest was {which}", file=sys.stderr)
         yield Figure(f"{group}: slowest of {len(each)} lists of {size:,}", seconds * 1e3, "ms", 50)
+
+
+async def by_client(url, definition):
+    async with AsyncClient(url, token=TOKEN) as client:
+        return [each.id async for each in client.executions(definition)]
+
+
+async def by_command(url, definition):
+    env = os.environ | {"STATEMACHINE_URL": url, "STATEMACHINE_TOKEN": TOKEN}
+    text = subprocess.check_output([*COMMAND, "list", definition, "--json"], env=env)
+    return [each["id"] for each in json.loads(text)]
 
 
 async def timed(ask, *arguments, **options):

@@ -142,7 +142,7 @@ async def watch(stage, database, minutes):
             for column, name in enumerate(("tables (MB)", "indexes (MB)"), 1):
                 peaks[name] = max(peaks[name], sum(row[column] for row in rows) / 1e6)
         before, spent = ended, cpu
-        ended, cpu = await count_ended(stage), stage.cpu_seconds()
+        ended, cpu = await stage.metric("executions_total"), stage.cpu_seconds()
         rates = {THROUGHPUT: (ended - before) / 60}
         rates["CPU for each (ms)"] = (cpu - spent) * 1000 / (ended - before)
         figures.append(rates | peaks | {"oldest kept (s)": await oldest_age(database)})
@@ -151,13 +151,6 @@ async def watch(stage, database, minutes):
             print(f"| minute | {' | '.join(figures[0])} |\n|{'--:|' * (len(figures[0]) + 1)}")
         print(f"| {minute + 1} | {' | '.join(map(shown, figures[-1].values()))} |", flush=True)
     return figures, tables
-
-
-async def count_ended(stage):
-    async with stage.http.get(stage.url + "/metrics") as response:
-        lines = (await response.text()).splitlines()
-    name = "statemachine_executions_total"
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
 
 async def oldest_age(database):

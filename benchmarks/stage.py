@@ -1,9 +1,11 @@
 """What the benchmarks share: a real server on a new store, and what it uses of the machine."""
 
 import argparse
+import asyncio
+import re
 import shutil
 import tempfile
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -48,23 +50,68 @@ class Stage(Api):
         """The resident memory of each process."""
         return [info.rss / 1e6 for info in _each(self.processes(), psutil.Process.memory_info)]
 
+    def peak_megabytes(self):
+        """The most that each process has had resident, by the kernel's count."""
+
+        def peak(process):
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            return int(found[1]) * 1024 / 1e6 if found else 0
+
+        return list(_each(self.processes(), peak))
+
     def cpu_seconds(self):
-        return sum(sum(times[:4]) for times in _each(self.processes(), psutil.Process.cpu_times))
+        return cpu_seconds(self.processes())
+
+    async def metric(self, pattern):
+        """The sum of the series whose names start so."""
+        async with self.http.get(self.url + "/metrics") as response:
+            text = await response.text()
+        return sum(map(float, re.findall(rf"^statemachine_{pattern}\S* (\S+)$", text, re.M)))
+
+
+def cpu_seconds(processes):
+    """With that of their children that have ended."""
+    return sum(sum(times[:4]) for times in _each(processes, psutil.Process.cpu_times))
+
+
+async def in_flight(count, send, clients=64):
+    """Calls `send` with each number below `count`."""
+
+    async def client(turns):
+        for number in turns:
+            await send(number)
+
+    turns = iter(range(count))
+    await asyncio.gather(*(client(turns) for _ in range(clients)))
 
 
 def _each(processes, read):
     for process in processes:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, OSError):
             yield read(process)
 
 
-@asynccontextmanager
-async def staged(postgres=False, **options):
-    """`statemachine serve`, on a copy of the benchmarks' workspace. It takes `flags` and `env`."""
+@contextmanager
+def scratch():
+    """A temporary folder with a copy of the benchmarks' workspace."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(WORKSPACE, Path(folder, "workspace"))
+        yield Path(folder)
+
+
+@contextmanager
+def served(postgres=False, kind=ServerProcess, **options):
+    """`statemachine serve` and its database's URL, if any. It takes `flags` and `env`."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        shutil.copytree(WORKSPACE, folder / "workspace")
+        folder = stack.enter_context(scratch())
         database = stack.enter_context(Postgres()).new_database() if postgres else None
-        stage = Stage(stack.enter_context(ServerProcess(folder, database, **options)), database)
+        yield stack.enter_context(kind(folder, database, **options)), database
+
+
+@asynccontextmanager
+async def staged(postgres=False, kind=Stage, **options):
+    """The same, with a client."""
+    with served(postgres, **options) as (server, database):
+        stage = kind(server, database)
         async with stage.http:
             yield stage

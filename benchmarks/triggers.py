@@ -1,34 +1,28 @@
 """Each kind of trigger at a usual size and at ten times that: `python -m benchmarks.triggers`.
 
 Each group gets a new `statemachine serve` on default settings. A rate runs until the last execution
-has ended on disk, a latency is a median, and CPU is the server process's, without PostgreSQL's.
+has ended on disk, a latency is a median, and CPU is the server's processes', without PostgreSQL's.
 """
 
-import argparse
 import asyncio
 import hmac
 import json
 import math
 import os
 import random
-import re
 import subprocess
-import tempfile
 import time
-from contextlib import ExitStack, asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager
 from statistics import median
 from uuid import uuid4
 
-import psutil
-
+from benchmarks.stage import Stage, command_line, in_flight, staged
 from statemachine.client import AsyncClient
 from statemachine.language.timestamps import format_timestamp, parse_timestamp
 from tests.support.events import awaits, event, on, publish
-from tests.support.postgres import Postgres
-from tests.support.process import COMMAND, ServerProcess
-from tests.support.states import machine, pass_
-from tests.support.world import TOKEN, Api, Execution
+from tests.support.process import COMMAND
+from tests.support.states import machine, pass_, wait
+from tests.support.world import TOKEN, Execution
 
 SIZES = (1000, 10_000)
 SAMPLES = 100
@@ -37,20 +31,7 @@ ECHO = machine(Work=pass_())
 ORDER = {"order": 1, "items": [{"sku": f"item-{n}", "count": n} for n in range(5)]}
 
 
-class Bench(Api):
-    def __init__(self, server, options):
-        super().__init__(server.url)
-        self.server, self.options = server, options
-        self._process = psutil.Process(server.process.pid)
-
-    def cpu(self):
-        return sum(self._process.cpu_times()[:2])
-
-    async def metric(self, pattern):
-        async with self.http.get(self.url + "/metrics") as response:
-            text = await response.text()
-        return sum(map(float, re.findall(rf"^statemachine_{pattern}\S* (\S+)$", text, re.M)))
-
+class Bench(Stage):
     async def succeeded(self):
         return await self.metric(r'executions_total\S*"succeeded"')
 
@@ -61,13 +42,13 @@ class Bench(Api):
         if at is not None:
             assert time.time() < at, "setting up took too long; run it on a quieter machine"
             await asyncio.sleep(at - time.time())
-        began, cpu = time.time(), self.cpu()
+        began, cpu = time.time(), self.cpu_seconds()
         yield spent
         async with asyncio.timeout(300):
             while runs and (done := await self.succeeded()) != goal:
                 assert done < goal, "something ran twice"
                 await asyncio.sleep(max(0.002, (time.time() - began) / 50))
-        spent.update(seconds=time.time() - began, cpu=self.cpu() - cpu)
+        spent.update(seconds=time.time() - began, cpu=self.cpu_seconds() - cpu)
 
     async def rate(self, what, count, work, *, runs=None, at=None):
         async with self.timed(count if runs is None else runs, at=at) as spent:
@@ -106,15 +87,6 @@ class Bench(Api):
 
 def row(what, size, figure, cpu):
     print(f"| {what} | {size:,} | {figure} | {cpu * 1e6:,.0f} µs |", flush=True)
-
-
-async def in_flight(count, send, clients=64):
-    async def client(turns):
-        for number in turns:
-            await send(number)
-
-    turns = iter(range(count))
-    await asyncio.gather(*(client(turns) for _ in range(clients)))
 
 
 async def webhooks(bench):
@@ -301,37 +273,36 @@ async def backfills(bench):
         await bench.started(name, count)
 
 
+async def deadlines(bench):
+    for count in SIZES:
+        name = await bench.deploy(machine(Sleep=wait(3600)) | {"Deadline": {"WithinSeconds": 1}})
+        alert = await bench.deploy(
+            on({"type": ["statemachine.deadline.missed"], "subject": [name]}, ECHO)
+        )
+        starts = in_flight(count, lambda _, name=name: bench.start(name))
+        await bench.rate("Starts that miss a deadline of 1 s, to the last alert", count, starts)
+        await bench.started(alert, count)
+
+
 GROUPS = {
-    each.__name__: each for each in (webhooks, files, events, waits, schedules, lateness, backfills)
+    each.__name__: each
+    for each in (webhooks, files, events, waits, schedules, lateness, backfills, deadlines)
 }
 
 
-async def measure(group, server, options):
-    bench = Bench(server, options)
-    async with bench.http:
-        await group(bench)
+async def main(options):
+    print("| What | Size | Figure | CPU each |\n|---|--:|--:|--:|")
+    for name in options.only:
+        env = {"STATEMACHINE_SECRET_HOOK": SECRET}
+        async with staged(options.postgres, Bench, env=env) as bench:
+            bench.options = options
+            await GROUPS[name](bench)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--waiting", type=int, default=10_000, help="executions that await events")
     parser.add_argument("--seconds", type=int, default=5, help="over which lateness is measured")
     parser.add_argument("--postgres", action="store_true")
-    options = parser.parse_args()
-    print("| What | Size | Figure | CPU each |\n|---|--:|--:|--:|")
-    with ExitStack() as stack:
-        postgres = stack.enter_context(Postgres()) if options.postgres else None
-        for name in options.only:
-            database = postgres and postgres.new_database()
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                ServerProcess(
-                    Path(folder), database, env={"STATEMACHINE_SECRET_HOOK": SECRET}
-                ) as server,
-            ):
-                asyncio.run(measure(GROUPS[name], server, options))
-
-
-if __name__ == "__main__":
-    main()
+    asyncio.run(main(parser.parse_args()))

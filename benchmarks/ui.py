@@ -5,11 +5,9 @@ python -m benchmarks.ui [--executions N] [--items N]
 
 import asyncio
 import statistics
-import tempfile
-from pathlib import Path
 
 from benchmarks.copies import copy_executions
-from benchmarks.stage import command_line
+from benchmarks.stage import command_line, served
 from tests.support.browser import Site, chromium, compile_ui
 from tests.support.states import choice, fail, machine, map_, pass_
 
@@ -70,7 +68,7 @@ def main():
     options = parser.parse_args()
     if reason := compile_ui():
         raise SystemExit(f"the UI cannot be compiled: {reason}")
-    with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site:
+    with served(kind=Site) as (site, _):
         fill(site, options.executions)
         wide = f"/ui/executions/{run_map(site, options.items)}"
         many, row = f"{options.executions:,} executions", ("tbody tr", "orders")

@@ -5,32 +5,21 @@ python -m benchmarks.wide [ROW ...] [--through INTERFACE ...] [--postgres] [--cp
 A cell has the milliseconds at both sizes, and then how the time per unit grew: up to 1 is linear.
 """
 
-import argparse
-import shutil
-import tempfile
 import time
-from contextlib import ExitStack, nullcontext, suppress
-from pathlib import Path
+from contextlib import nullcontext
 from statistics import median
 
 import psutil
 
+from benchmarks.stage import command_line, cpu_seconds, served
 from benchmarks.wide.features import FEATURES
-from benchmarks.wide.interfaces import INTERFACES, STEPS
-from tests.support.postgres import Postgres
-from tests.support.process import ServerProcess
+from benchmarks.wide.interfaces import INTERFACES
 
 
-def cpu_seconds():
-    """Of the server, its workers, PostgreSQL and the CLI. Shell tasks' processes are missed, as
-    no parent collects their times.
-    """
+def cpu_of_all():
+    """Of the server, its tasks, PostgreSQL and the CLI."""
     own = psutil.Process()
-    total = sum(own.cpu_times()[2:4])
-    for process in own.children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
+    return sum(own.cpu_times()[2:4]) + cpu_seconds(own.children(recursive=True))
 
 
 class Timer:
@@ -46,7 +35,7 @@ class Timer:
 
 
 def cell(feature, way, size, options):
-    clock = cpu_seconds if options.cpu else time.perf_counter
+    clock = cpu_of_all if options.cpu else time.perf_counter
     timers = {size: Timer(clock), 10 * size: Timer(clock)}
     for _ in range(options.runs):
         for each, timer in timers.items():
@@ -82,7 +71,7 @@ def table(options, url, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(FEATURES))
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     parser.add_argument("--postgres", action="store_true", help="in place of SQLite")
@@ -92,12 +81,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - set(FEATURES):
         parser.error(f"no row is named {unknown.pop()}; choose from {', '.join(FEATURES)}")
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        database = stack.enter_context(Postgres()).new_database() if options.postgres else None
-        server = ServerProcess(folder, database)
-        shutil.copy(STEPS, server.workspace)
-        table(options, stack.enter_context(server).url, folder)
+    with served(options.postgres) as (server, _):
+        table(options, server.url, server.workspace.parent)
 
 
 main()

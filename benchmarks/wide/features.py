@@ -12,7 +12,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.wide.interfaces import INTERFACES, together
-from benchmarks.wide.steps import price
+from benchmarks.workspace.steps import price
 from tests.support.states import choice, machine, map_, parallel, pass_, task
 
 SERVED = ("rest", "aws", "client", "cli")

@@ -16,11 +16,11 @@ from pathlib import Path
 import boto3
 from botocore.config import Config
 
+from benchmarks.stage import WORKSPACE
 from statemachine import Client
 from tests.support.process import COMMAND
 from tests.support.world import TOKEN
 
-STEPS = Path(__file__).with_name("steps.py")
 ARN = "arn:aws:states:us-east-1:123456789012"
 CALLERS = 8
 
@@ -171,7 +171,7 @@ class Run:
 
     def __init__(self, url, folder):
         self._folder = Path(tempfile.mkdtemp(dir=folder))
-        shutil.copy(STEPS, self._folder)
+        shutil.copy(WORKSPACE / "steps.py", self._folder)
         self._env = os.environ | {"STATEMACHINE_URL": url, "STATEMACHINE_TOKEN": TOKEN}
 
     def _command(self, *words, input=None):
