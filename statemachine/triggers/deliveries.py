@@ -86,8 +86,7 @@ class Delivery:
         text = text_of(body, charset)
         if media != FORM:
             return text
-        if text.count("&") >= MAX_FIELDS:
-            raise ValueError(f"the form has over {MAX_FIELDS:,} fields; send JSON")
+        _check_fields(text.count("&") + 1)
         try:
             return _fields(parse_qsl(text, True, encoding=charset, errors="strict"))
         except UnicodeError:
@@ -147,6 +146,11 @@ def _not_text(charset: str) -> ValueError:
     )
 
 
+def _check_fields(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise ValueError(f"the form has over {MAX_FIELDS:,} fields; send JSON")
+
+
 def _fields(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
     """A repeated name gives an array."""
     found: dict[str, list[Json]] = {}
@@ -159,6 +163,8 @@ def _parts(header: str, body: bytes) -> Iterable[tuple[str, Json]]:
     from email import message_from_bytes, policy
 
     head = b"Content-Type: %b\r\n\r\n" % as_sent(header)
+    if boundary := message_from_bytes(head).get_boundary():
+        _check_fields(body.count(b"\n--" + as_sent(boundary)))
     form = message_from_bytes(head + body, policy=policy.HTTP)
     if form.defects or not form.is_multipart():
         raise ValueError("the body is not a whole multipart form; check its boundary")

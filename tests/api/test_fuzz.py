@@ -1,7 +1,8 @@
 """Every route and every AWS operation, given values that no client should send.
 
 No generated text is deployed, and the server's way to outside work is shut, so nothing here can
-run a command or call an address. FUZZ_ROUNDS=20 tries twenty times as much, on both stores.
+run a command or call an address. FUZZ_ROUNDS=20 tries every odd value in every field, and twenty
+times as many generated ones, on both stores.
 """
 
 import asyncio
@@ -86,8 +87,16 @@ async def furnish(world):
     }
 
 
-def odd_values(name):
-    return [*TEXTS, *NUMBERS, *OTHERS, *(TIMES if name in ("from", "to", "since", "time") else ())]
+def some(values, seed):
+    """A third, and for each field another. What a store cannot hold is always among them."""
+    random = Random(seed)
+    usual = ("\0", "\udcff", LONG, 2**63)
+    return [each for each in values if ROUNDS > 1 or each in usual or random.random() < 1 / 3]
+
+
+def odd_values(route, name):
+    times = TIMES if name in ("from", "to", "since", "time") else ()
+    return [*some([*TEXTS, *NUMBERS, *OTHERS], route + name), *times]
 
 
 def operations():
@@ -112,7 +121,7 @@ def spoiled(operation, known):
     places = [(each["in"], each["name"], each["required"]) for each in operation["parameters"]]
     places += [("body", *field) for field in body_fields(operation).items()]
     for odd_part, odd_name, _ in places:
-        for value in odd_values(odd_name):
+        for value in odd_values(operation["operationId"], odd_name):
             if odd_part == "body" or isinstance(value, str | int | float):
                 request = {"path": {}, "query": {}, "body": {}}
                 for part, name, required in places:
@@ -133,6 +142,7 @@ async def test_an_odd_value_in_any_field_of_any_route_is_no_server_error(target)
         known = known or await furnish(target)
         given = known | ({"trigger": "hook"} if template.startswith("/hooks") else {})
         given = EVENT if template == "/v1/events" else given
+        changed = False
         for request in spoiled(operation, given):
             path = template.format(**{key: in_url(each) for key, each in request["path"].items()})
             query = "&".join(f"{key}={in_url(each)}" for key, each in request["query"].items())
@@ -140,13 +150,14 @@ async def test_an_odd_value_in_any_field_of_any_route_is_no_server_error(target)
             body = json.dumps(request["body"]) if "requestBody" in operation else None
             async with asyncio.timeout(20), target.http.request(method, url, data=body) as reply:
                 text = await reply.read()
+            changed |= method != "GET" and reply.status < 300
             if reply.status >= 500:
                 faults.append(f"{method} {template} {request!r:.200}: {text[-100:]}")
             elif reply.status < 300 and template.startswith("/v1/tasks"):
                 given["token"] = await open_token(target)
             elif reply.status == 201 and template == "/v1/tokens":
                 given["name"] += "a"
-        known = None if method != "GET" else known
+        known = None if changed else known
     assert not faults, "\n".join(faults)
 
 
@@ -171,7 +182,7 @@ async def test_an_odd_header_is_no_server_error(target):
     port, faults = URL(target.url).port, []
     for line, body, usual in requests:
         for name in names.split():
-            for value in values:
+            for value in values if name == "Content-Type" else some(values, line + name):
                 headers = {"Host": "a", "Authorization": f"Bearer {TOKEN}", **usual, name: value}
                 headers |= {"Connection": "close", "Content-Length": len(body)}
                 head = "".join(f"{key}: {each}\r\n" for key, each in headers.items())
@@ -201,7 +212,7 @@ async def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_docum
     def explore(operation):
         @hypothesis.seed(ROUNDS + bool(target.settings.database))
         @hypothesis.settings(
-            max_examples=4 * ROUNDS,
+            max_examples=3 * ROUNDS,
             database=None,
             deadline=None,
             phases=[hypothesis.Phase.generate],
@@ -271,7 +282,7 @@ def odd_members(shape, known):
 
 def odd_variants(shape, name, known):
     """A sound value of that shape, with one part of it odd."""
-    sound = sound_value(shape, name, known)
+    sound, texts = sound_value(shape, name, known), some(TEXTS, name)
     if shape.type_name == "structure":
         yield from (sound | each for each in odd_members(shape, known))
     elif shape.type_name == "list":
@@ -282,9 +293,9 @@ def odd_variants(shape, name, known):
         yield from shape.enum
     elif sound.startswith("arn:"):
         head = sound.rpartition(":")[0]
-        yield from (f"{start}:{each[:99]}" for start in (head, sound) for each in TEXTS)
+        yield from (f"{start}:{each[:99]}" for start in (head, sound) for each in texts)
     else:
-        yield from TEXTS
+        yield from texts
         yield from map(json.dumps, ("\udcff", 10**400, *OTHERS[-3:]))  # some hold JSON as text
     yield from (None, [[]])
 

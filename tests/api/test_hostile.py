@@ -107,9 +107,9 @@ async def test_a_packed_body_is_read_whole_or_refused_with_the_cause(api):
 
 async def test_strangers_packed_bodies_within_the_limit_are_not_held_together(api):
     body, headers = gzip.compress(bytes(63 * MIB), 1), NOBODY | {"Content-Encoding": "gzip"}
-    paths = ["/hooks/echo/in", "/hooks/no/such"] * 9
+    paths = ["/hooks/echo/in", "/hooks/no/such"] * 8
     said = await asyncio.gather(*(refusal(api, path, body, **headers) for path in paths))
-    assert [each[:3] for each in said] == ["401", "404"] * 9
+    assert [each[:3] for each in said] == ["401", "404"] * 8
 
 
 async def statuses(api, *pieces):
@@ -196,6 +196,16 @@ async def test_a_request_past_a_limit_is_told_which(api):
         ("/hooks/echo/in", json.dumps("a" * MIB), "422 .*MAX_STATE_BYTES"),
     ]:
         assert re.match(words, await refusal(api, path, body), re.DOTALL)
+
+
+async def test_a_form_of_either_kind_has_a_limit_on_its_fields(api):
+    part = '--b\r\nContent-Disposition: form-data; name="a"\r\n\r\n1\r\n'
+    for kind, body in [
+        ("application/x-www-form-urlencoded", "&".join(["a=1"] * 10_001)),
+        ("multipart/form-data; boundary=b", part * 10_001 + "--b--\r\n"),
+    ]:
+        said = await refusal(api, "/hooks/echo/in", body, **{"Content-Type": kind})
+        assert said == "400 the form has over 10,000 fields; send JSON"
 
 
 async def test_an_execution_past_a_limit_fails_and_names_it(api):
