@@ -63,6 +63,8 @@ def json(raw: bytes) -> Json:
         return parse(raw) if raw else {}
     except ValueError as error:
         raise BadRequest(not_json("the body", raw, error)) from None
+    except MemoryError:
+        raise OverLimit("the body needs more memory than the server has; send less") from None
 
 
 def check(model: type[BaseModel], data: Json, what: str) -> BaseModel:

@@ -146,6 +146,12 @@ async def test_malformed_http_puts_no_token_in_the_log(api, server):
     assert TOKEN not in server.log.read_text()
 
 
+async def test_a_body_that_runs_out_of_memory_is_refused(local, monkeypatch):
+    monkeypatch.setattr("statemachine.api.bodies.parse", lambda _: bytearray(1 << 62))
+    said = await refusal(local, "/v1/executions", "{}")
+    assert said == "413 the body needs more memory than the server has; send less"
+
+
 def test_a_fault_in_the_listener_is_logged(caplog):
     listener_log.error("Error handling request", exc_info=KeyError("ours"))
     assert [each.levelno for each in caplog.records] == [logging.ERROR]
