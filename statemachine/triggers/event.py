@@ -20,6 +20,7 @@ from statemachine.language.events import OWN_SOURCE, concerns, payload
 from statemachine.language.patterns import Pattern, Test, compile_pattern, values_at
 from statemachine.store.database import StoreError
 from statemachine.triggers.event_loops import LoopGuard
+from statemachine.triggers.firings import Verdict
 from statemachine.triggers.kinds import Kind, Trigger, cancel
 from statemachine.triggers.service import Triggers
 
@@ -182,16 +183,14 @@ class EventTriggers(Kind):
         trigger, event = listener.trigger, entry.document
         attributes = {name: event[name] for name in event if name not in ("data", "data_base64")}
         key, details = dumps([event["source"], event["id"]]), {"Event": attributes}
-        about: dict[str, Json] = {"key": key, "input": payload(event), "details": details}
+        about: Json = {"key": key, "input": payload(event), "details": details, "once": True}
         if not matches:
             reason = "its type and source fit the Pattern, but the rest of it does not"
-            await self._triggers.record(trigger, "filtered", reason=reason, once=True, **about)
+            await self._triggers.record(trigger, Verdict("filtered", reason=reason), **about)
         elif objection := self._guard.objection(trigger.id, entry):
             fix = "narrow the Pattern, or send it again to go on"
             reason = f"{objection}, which looks like a loop; {fix}"
-            await self._triggers.record(trigger, "loop", reason=reason, once=True, **about)
+            await self._triggers.record(trigger, Verdict("loop", reason=reason), **about)
         else:
             traceparent, identity = event.get("traceparent"), {"hops": entry.hops + 1}
-            await self._triggers.fire(
-                trigger, traceparent=traceparent, identity=identity, once=True, **about
-            )
+            await self._triggers.fire(trigger, traceparent=traceparent, identity=identity, **about)

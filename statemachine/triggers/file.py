@@ -6,6 +6,7 @@ Every node scans. A version is a claim, so only one of them starts its execution
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -21,7 +22,7 @@ from statemachine.tasks.aws.lazy import LazyClients
 from statemachine.tasks.aws.s3 import RETRIES, S3
 from statemachine.tasks.threads import in_thread
 from statemachine.triggers.deliveries import printable
-from statemachine.triggers.firings import NOT_KEPT
+from statemachine.triggers.firings import NOT_KEPT, Verdict
 from statemachine.triggers.hints import Hints
 from statemachine.triggers.kinds import Kind, Trigger, cancel
 from statemachine.triggers.places import Bucket, Folder, Found
@@ -215,17 +216,15 @@ class Watcher:
         details = {"Path": path, **(file.details or {})}
         same: dict[str, Any] = {"key": key, "details": details, "rows": rows, "once": True}
         if path != file.path:
-            reason = "the file's name is not UTF-8; rename it"
-            await triggers.record(trigger, "invalid_input", input=NOT_KEPT, reason=reason, **same)
+            refusal = Verdict("invalid_input", reason="the file's name is not UTF-8; rename it")
+            await triggers.record(trigger, refusal, input=NOT_KEPT, **same)
             return
         result = await triggers.fire(trigger, input=input, **same)
         if result.verdict == "invalid_input":
             await triggers.write(rows)
         elif result.verdict == "duplicate" and not await self._stored([file]):
             reason = "this version was here before; touch the file to have it run again"
-            await triggers.record(
-                trigger, "duplicate", input=input, reason=reason, execution=result.execution, **same
-            )
+            await triggers.record(trigger, replace(result, reason=reason), input=input, **same)
 
     def _report(self, error: Exception | None) -> None:
         if isinstance(error, FileNotFoundError):

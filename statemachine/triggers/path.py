@@ -127,35 +127,24 @@ class Path:
                 result = Verdict("duplicate", execution.identity.id)
         if once and result.verdict == "duplicate":
             return result
-        return await self.record(
-            trigger,
-            result.verdict,
-            key=key,
-            input=input,
-            details=details,
-            reason=result.reason,
-            execution=result.execution,
-            once=once,
-        )
+        return await self.record(trigger, result, key=key, input=input, details=details, once=once)
 
     async def record(
         self,
         trigger: Trigger,
-        verdict: Outcome,
+        result: Verdict,
         *,
         key: str | None = None,
         input: Json = None,
         details: Details | None = None,
-        reason: str | None = None,
-        execution: str | None = None,
         rows: Rows | None = None,
         once: bool = False,
     ) -> Verdict:
         """Record why nothing started. With `once`, a key gets each verdict only one time."""
-        row = self.firing_rows(trigger, verdict, key, input, details, reason, execution)
+        row, verdict = self.firing_rows(trigger, result, key, input, details), result.verdict
         claim = f"{claim_key(trigger, key)}/{verdict}" if once and key is not None else None
         await self._store(_Record(trigger, verdict, claim, [*row, *(rows or ())]))
-        return Verdict(verdict, execution, reason)
+        return result
 
     async def _store_all(self, records: list[_Record]) -> list[None]:
         claimed = {each.claim: each for each in reversed(records) if each.claim}
@@ -179,23 +168,16 @@ class Path:
         return [None] * len(records)
 
     def firing_rows(
-        self,
-        trigger: Trigger,
-        verdict: Outcome,
-        key: str | None = None,
-        input: Json = None,
-        details: Details | None = None,
-        reason: str | None = None,
-        execution: str | None = None,
+        self, trigger: Trigger, result: Verdict, key: str | None, input: Json, told: Details | None
     ) -> Rows:
         """What `record` writes, for a kind that has a transaction of its own."""
         payload = None if input is firings.NOT_KEPT else encode(input)
-        size = len(payload or b"") + len(encode([key, details]))
-        if verdict in firings.UNTRUSTED and size > firings.UNTRUSTED_BYTES:
-            payload = key = details = None
-        facts = Facts(self.engine.clock.now(), _whole(trigger, details), key, reason)
-        id = self.engine.node.ids.new()
-        firing = Firing(id, trigger.definition, trigger.name, verdict, execution, facts)
+        size = len(payload or b"") + len(encode([key, told]))
+        if result.verdict in firings.UNTRUSTED and size > firings.UNTRUSTED_BYTES:
+            payload = key = told = None
+        facts = Facts(self.engine.clock.now(), _whole(trigger, told), key, result.reason)
+        head = self.engine.node.ids.new(), trigger.definition, trigger.name
+        firing = Firing(*head, result.verdict, result.execution, facts)
         return [(ADD_FIRING, firing.row(payload))]
 
     async def write(self, rows: Rows) -> None:

@@ -214,4 +214,4 @@ class Schedules(Agenda):
         first, last = format_timestamp(span.first), format_timestamp(span.last)
         told = details(span.times, span.last)
         told["Times"] = {"First": first, "Last": last, "Count": span.count()}
-        return self._triggers.firing_rows(trigger, verdict, last, {}, told, reason)
+        return self._triggers.firing_rows(trigger, Verdict(verdict, None, reason), last, {}, told)

@@ -56,9 +56,8 @@ class Webhooks(Kind):
             else:
                 payload = await asyncio.to_thread(sender.payload, delivery)
         except (ValueError, RecursionError) as error:
-            await triggers.record(
-                trigger, "invalid_input", input=NOT_KEPT, details=details, reason=str(error)
-            )
+            unread = Verdict("invalid_input", reason=str(error))
+            await triggers.record(trigger, unread, input=NOT_KEPT, details=details)
             raise BadRequest(str(error)) from None
         if answer := sender.challenge(payload):
             return Handshake(answer)
@@ -79,7 +78,7 @@ class Webhooks(Kind):
             details["DeliveryId"] = key
         about: dict[str, Json] = {"key": key, "input": payload, "details": details}
         if outcome:
-            return await triggers.record(trigger, outcome, reason=reason, **about)
+            return await triggers.record(trigger, Verdict(outcome, reason=reason), **about)
         try:
             traceparent = delivery.headers.get("traceparent")
             return await triggers.fire(trigger, traceparent=traceparent, **about)
@@ -87,7 +86,7 @@ class Webhooks(Kind):
             if not sender.retries:
                 state = "full" if isinstance(refusal, Busy) else "stopping"
                 reason = f"the server was {state}, and this sender does not try again; resend it"
-                await triggers.record(trigger, "missed", reason=reason, **about)
+                await triggers.record(trigger, Verdict("missed", reason=reason), **about)
             raise
 
     def patience(self, trigger: Trigger) -> float:
@@ -134,12 +133,13 @@ class Webhooks(Kind):
         if delivery.is_quick:
             with suppress(ValueError):
                 payload = self._masked(sender.payload(delivery))
-        key = _delivery_id(sender, delivery, payload, None)
+        key, result = (
+            _delivery_id(sender, delivery, payload, None),
+            Verdict(verdict, None, str(why)),
+        )
         self._refusals += 1
         try:
-            await self._triggers.record(
-                trigger, verdict, key=key, input=payload, details=details, reason=str(why)
-            )
+            await self._triggers.record(trigger, result, key=key, input=payload, details=details)
         finally:
             self._refusals -= 1
 
