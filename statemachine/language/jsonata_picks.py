@@ -7,7 +7,7 @@ quadratic. So these are worked out here, and stand in the expression as variable
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 from statemachine.language.data import Json
@@ -55,9 +55,12 @@ def without_picks(source: str, tokens: list[Token]) -> tuple[str, dict[str, Pick
             local.update(token.text[1:] for token in parameters.inside)
     parts: list[str] = []
     picks, at = {}, 0
-    for number, pick in enumerate(_picks(tokens, local), source.count("$_pick")):
-        picks[f"_pick{number}"] = pick
-        parts += source[at : pick.start], f"$_pick{number} "
+    # What is left may have picks of its own, beside the variables that stand for these.
+    taken = {token.text for token in every}
+    unused = (name for number in count() if (name := f"$_pick{number}") not in taken)
+    for pick, name in zip(_picks(tokens, local), unused, strict=False):
+        picks[name[1:]] = pick
+        parts += source[at : pick.start], f"{name} "
         at = pick.end
     return "".join(parts) + source[at:], picks
 

@@ -307,6 +307,12 @@ def test_picking_one_item_gives_what_jsonata_gives():
         assert actual == expected, source
 
 
+def test_picks_of_unlike_depths_keep_their_own_values():
+    variables = {"a": [{"b": [1]}], "x": [{"y": [{"z": [20]}]}]}
+    assert run("$a[0].b[0] + $x[0].y[0].z[0]", variables=variables) == 21
+    assert run("$x[0].y[0].z[0] - $a[0].b[0] - $count($a)", variables=variables) == 18
+
+
 def test_a_loop_reads_only_its_own_item():
     rows = [{"sku": "a"}, object()]  # the second cannot be converted
     source = "$count($rows) > $i ? $rows[$i].sku & $lookup($by, $rows[$i].sku)"
