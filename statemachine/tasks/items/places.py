@@ -1,20 +1,18 @@
 """Where a Map's data is kept: the interface, and the workspace's folder."""
 
-import glob
 import io
 import os
-import re
-import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
+from statemachine import disk
 from statemachine.language.data import Json
 from statemachine.tasks.fields import confined
+from statemachine.tasks.globs import matching
 
 CHANGED = "it changed while the Map was reading it; leave it alone until the Map ends"
-_DEEP = re.compile(r"(?<![^/])(?:\*\*(?:/+|$))+")
 
 
 class DataError(Exception):
@@ -69,29 +67,13 @@ class Folder:
         if self._inside(pattern).is_dir():
             raise DataError(f"{pattern!r} is a folder; name its files, as in {Path(pattern, '*')}")
         found = set()
-        for name in self._glob(pattern):
+        for name in matching(pattern, self._root):
             if (self._root / name).is_file():
                 self._inside(name)  # at once, or a link could have the whole disk searched
                 if (shown := name.encode(errors="replace").decode()) != name:
                     raise DataError(f"the name of {shown!r} is not UTF-8; rename it")
                 found.add(name)
         return tuple(sorted(found))
-
-    def _glob(self, pattern: str) -> Iterator[str]:
-        """`**` enters each folder once, where glob's own would follow links round and round."""
-        if not (deep := _DEEP.search(pattern)):
-            yield from glob.iglob(pattern, root_dir=self._root)
-            return
-        head, tail = pattern[: deep.start()], pattern[deep.end() :] or "*"
-        pending = sorted(glob.iglob(head, root_dir=self._root), reverse=True) if head else [""]
-        seen = set()
-        while pending:
-            folder = pending.pop()
-            if (real := os.path.realpath(self._root / folder)) not in seen:
-                seen.add(real)
-                here = glob.escape(folder)
-                yield from self._glob(here + tail)
-                pending += sorted(glob.iglob(here + "*/", root_dir=self._root), reverse=True)
 
     def open(self, name: str) -> tuple[io.RawIOBase, str]:
         file = _SteadyFile(self._inside(name))
@@ -100,22 +82,14 @@ class Folder:
     def write(self, name: str, data: bytes) -> None:
         path = self._inside(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        draft = disk.draft_of(path)
         try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            draft.write_bytes(data)
+            disk.sync(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        # Any of these folders may be new, and is durable only once its own parent is synced.
-        for folder in path.relative_to(self._root).parents:
-            descriptor = os.open(self._root / folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        disk.sync_name(path, self._root)
 
     def _inside(self, name: str) -> Path:
         try:

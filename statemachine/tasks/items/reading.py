@@ -15,6 +15,7 @@ from itertools import chain, dropwhile, islice
 from typing import TextIO
 
 from statemachine.language.data import Json, parse
+from statemachine.tasks.aws.s3 import S3, split_s3
 from statemachine.tasks.items.csv_items import csv_items
 from statemachine.tasks.items.json_items import Item, json_items, jsonl_items
 from statemachine.tasks.items.places import CHANGED, DataError, Folder, Place, text_argument
@@ -143,9 +144,9 @@ class Reading:
 
 def _athena_files(content: str) -> list[tuple[str, str]]:
     uris = [line.strip() for line in content.splitlines() if line.strip()]
-    if not all(uri.startswith("s3://") for uri in uris):
+    if not all(uri.startswith(S3) for uri in uris):
         raise DataError("this is not an Athena manifest; it must hold one s3:// address a line")
-    return [uri.removeprefix("s3://").partition("/")[::2] for uri in uris]
+    return [split_s3(uri) for uri in uris]
 
 
 def _inventory(content: str, own_bucket: str) -> tuple[Json, list[tuple[str, str]]]:

@@ -2,17 +2,17 @@
 
 import io
 from collections.abc import Iterator
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from statemachine.language.data import Json
 from statemachine.tasks.aws.clients import Clients
+from statemachine.tasks.aws.s3 import RETRIES, get_range, pages
 from statemachine.tasks.items.places import CHANGED, DataError, text_argument
 
 RANGE_BYTES = 4 << 20
-RETRIES = 4
 
 
 class Bucket:
@@ -35,14 +35,11 @@ class Bucket:
         # StartAfter leaves out the key that it names.
         if after := max(str(self._arguments.get("StartAfter", "")), start[:-1]):
             request["StartAfter"] = after
-        while True:
-            page = self.call("list_objects_v2", **request)
-            for found in page.get("Contents", ()):
-                if found["Key"] >= start:
-                    yield found["Key"], _described(found)
-            if not page.get("IsTruncated"):
-                return
-            request["ContinuationToken"] = page["NextContinuationToken"]
+        with self._asking() as (client, bucket):
+            for page in pages(client, **bucket, **request):
+                yield from (
+                    (each["Key"], _described(each)) for each in page if each["Key"] >= start
+                )
 
     def open(self, name: str) -> tuple[io.RawIOBase, str]:
         version = self._given("VersionId") if name == self._arguments.get("Key") else {}
@@ -50,37 +47,32 @@ class Bucket:
         return stream, stream.etag
 
     def write(self, name: str, data: bytes) -> None:
-        self.call("put_object", Key=name, Body=data)
+        with self._asking() as (client, bucket):
+            client.put_object(Key=name, Body=data, **bucket)
 
-    def call(self, method: str, **request: Any) -> Any:
-        request |= self._given("ExpectedBucketOwner", "RequestPayer")
+    def get(self, start: int, **request: Any) -> Any:
+        with self._asking() as (client, bucket):
+            try:
+                return get_range(client, start, RANGE_BYTES, **bucket, **request)
+            except ClientError as error:
+                if error.response["Error"].get("Code") != "InvalidRange":
+                    raise
+        return {"Body": b"", "ETag": "empty", "ContentRange": "bytes */0"}  # it has no first byte
+
+    @contextmanager
+    def _asking(self) -> Iterator[tuple[Any, dict[str, Json]]]:
+        """A client, and what each request says of the bucket."""
+        bucket = {"Bucket": self._name, **self._given("ExpectedBucketOwner", "RequestPayer")}
         try:
-            # Reads, and writes of the same bytes, are safe to repeat; a Map has no way to ask.
-            client = self._clients.get("s3", self._credentials, retries=RETRIES)
-            send = partial(get_whole, client) if method == "get_object" else getattr(client, method)
-            response = send(Bucket=self._name, **request)
+            yield self._clients.get("s3", self._credentials, retries=RETRIES), bucket
         except ClientError as error:
-            code = error.response["Error"].get("Code")
-            if code == "InvalidRange":  # an empty object has no first byte
-                return {"Body": b"", "ETag": "empty", "ContentRange": "bytes */0"}
-            raise DataError(CHANGED if code == "PreconditionFailed" else str(error)) from None
+            changed = error.response["Error"].get("Code") == "PreconditionFailed"
+            raise DataError(CHANGED if changed else str(error)) from None
         except BotoCoreError as error:
             raise DataError(str(error)) from None
-        return response
 
     def _given(self, *names: str) -> dict[str, Json]:
         return {name: self._arguments[name] for name in names if name in self._arguments}
-
-
-def get_whole(client: Any, retries: int = RETRIES, **request: Any) -> Any:
-    """GetObject with its Body read. botocore's own retries end once the headers have come."""
-    response = client.get_object(**request)
-    try:
-        return response | {"Body": response["Body"].read()}
-    except BotoCoreError:
-        if not retries:
-            raise
-        return get_whole(client, retries - 1, **request)
 
 
 def _described(found: dict[str, Any]) -> Json:
@@ -116,8 +108,7 @@ class _Ranges(io.RawIOBase):
         return self._range.readinto(buffer)
 
     def _fetch(self, **condition: str) -> Any:
-        span = f"bytes={self._fetched}-{self._fetched + RANGE_BYTES - 1}"
-        response = self._bucket.call("get_object", Range=span, **self._request, **condition)
+        response = self._bucket.get(self._fetched, **self._request, **condition)
         self._range = io.BytesIO(response["Body"])
         self._fetched += len(response["Body"])
         return response
