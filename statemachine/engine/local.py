@@ -1,7 +1,7 @@
 """Runs one definition with no server, on a private store that goes when it ends."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -10,19 +10,32 @@ from statemachine.engine.executions import Start
 from statemachine.engine.settings import Settings
 from statemachine.engine.workspace import Workspace, definition_name
 from statemachine.language.data import Json
-from statemachine.language.errors import StateError
+from statemachine.language.errors import Invalid, Problem, StateError
 from statemachine.language.program import Program, Task
 
 
 @asynccontextmanager
 async def running(
-    settings: Settings, file: Path, input: Json, *, force: bool = False
+    settings: Settings,
+    file: Path,
+    input: Json,
+    *,
+    force: bool = False,
+    report: Callable[[Sequence[Problem]], None] = lambda problems: None,
 ) -> AsyncIterator[tuple[Engine, str]]:
-    """Gives the engine, and the id of the execution that it started."""
+    """Gives the engine, and the id of the execution that it started.
+
+    `report` gets the definition's errors and warnings before anything starts.
+    """
     engine = await Engine.open(settings)
     try:
         name = re.sub(r"[^\w.-]", "_", definition_name(file) or file.stem)[:80]
-        version, _ = await engine.definitions.deploy(name, file.read_bytes())
+        try:
+            version, _ = await engine.definitions.deploy(name, file.read_bytes())
+        except Invalid as invalid:
+            report(invalid.problems)
+            raise
+        report(version.program.warnings)
         if _starts_children(engine, version.program):
             await Workspace(settings.workspace, engine.definitions).load()
         start = Start(name, input, version=version.number)

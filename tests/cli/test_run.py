@@ -40,6 +40,18 @@ def test_the_output_alone_is_on_stdout_and_the_files_folder_is_the_workspace(tmp
     assert list(elsewhere.iterdir()) == []
 
 
+def test_problems_have_their_lines_and_only_an_error_stops_the_run(tmp_path):
+    warned = run(tmp_path, machine(A=shell("echo hi", Retry=[{"ErrorEquals": ["States.Tmeout"]}])))
+    refused = run(tmp_path, machine(A=shell("touch ran"), B=pass_(Next="Absent")))
+
+    [warning, log] = warned.stderr.splitlines()
+    assert (warned.returncode, log) == (0, "A | hi")
+    assert warning.startswith(f"{tmp_path}/job.asl.json:1: warning: /States/A/Retry/0")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.stderr.startswith(f"{tmp_path}/job.asl.json:1: error: ")
+    assert [path.name for path in tmp_path.iterdir()] == ["job.asl.json"]
+
+
 def test_a_line_that_comes_in_pieces_is_shown_whole_and_an_unended_one_is_not_lost(tmp_path):
     result = run(tmp_path, machine(A=shell(r"printf on; sleep 0.2; printf 'e\n\ntwo'")))
     assert result.stderr == "A | one\nA | \nA | two\n"

@@ -1,14 +1,15 @@
 """`statemachine run`"""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from statemachine.cli.arguments import read_json
-from statemachine.cli.definition_files import valid
 from statemachine.cli.options import FILE, option, settings_options
+from statemachine.cli.output import note
 from statemachine.engine.settings import Settings
 
 
@@ -29,15 +30,21 @@ def run(file: Path, input: str, force: bool, **more: Any) -> None:
     from statemachine.cli.progress import Progress, report_outcome
     from statemachine.engine.local import running
     from statemachine.engine.records import Execution
+    from statemachine.language.errors import Problem
 
     data = read_json(input, "--input")
-    valid(file)
     check_artifacts(more["artifacts"])
+
+    def report(problems: Sequence[Problem]) -> None:
+        for problem in problems:
+            note(problem.located(str(file)))
+        if any(problem.severity == "error" for problem in problems):
+            raise click.exceptions.Exit(1)
 
     async def main() -> Execution:
         stop = stop_signal()
         settings = Settings(workspace=file.resolve().parent, **more)
-        async with running(settings, file, data, force=force) as (engine, id):
+        async with running(settings, file, data, force=force, report=report) as (engine, id):
             progress = Progress(states=sys.stderr.isatty())
             while True:
                 execution = await engine.executions.get(id, wait=0.1)
