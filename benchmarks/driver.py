@@ -18,6 +18,9 @@ sys.path.insert(0, str(HERE.parents[1] / "shared" / "peers"))
 
 import harness  # noqa: E402
 
+# The harness would size the folder above our environment, which may hold anything.
+harness.INSTALL = Path(sys.prefix)
+
 TOKEN = "benchmark"
 PACE = 1.0  # seconds in which each accepted execution must end, so that no backlog can count
 
