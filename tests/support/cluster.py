@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -16,7 +14,7 @@ import asyncpg
 
 from tests.support import needs
 from tests.support.forked import ForkedServer
-from tests.support.postgres import free_port
+from tests.support.postgres import accepts, free_port, owned
 from tests.support.process import ServerProcess
 from tests.support.world import Api, eventually
 
@@ -148,26 +146,18 @@ def pgbouncer(postgres, database):
     program, port = needs.program("pgbouncer"), free_port()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        user = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
-        if user:
-            shutil.chown(folder, **user)
         (folder / "users").write_text('"postgres" ""\n')
         (folder / "ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
             f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
         )
-        process = subprocess.Popen([program, "-q", "ini"], cwd=folder, **user)
+        process = subprocess.Popen([program, "-q", "ini"], cwd=folder, **owned(folder))
         try:
-            while not _listens(port):
+            while not accepts(("127.0.0.1", port)):
                 assert process.poll() is None
                 time.sleep(0.02)
             yield database.replace(f":{postgres.port}/", f":{port}/")
         finally:
             process.kill()
             process.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from tests.support import needs
-from tests.support.postgres import free_port
+from tests.support.postgres import accepts, free_port
 
 LOOPBACK = "127.0.0.1"
 IMAGE = "localhost/busybox:test"
@@ -54,11 +54,6 @@ class Engine:
                 pass
             assert time.monotonic() < until, (self.folder / "log").read_text()[-3000:]
             time.sleep(0.05)
-
-
-def accepts(address, family=socket.AF_INET):
-    with socket.socket(family) as probe:
-        return probe.connect_ex(address) == 0
 
 
 class Podman(Engine):

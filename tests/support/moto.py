@@ -1,12 +1,13 @@
 """A moto server on loopback. Import both fixtures into a test module and ask for `aws`."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
 
 import pytest
+
+from tests.support.postgres import accepts, free_port
 
 SETTINGS = {
     "AWS_ACCESS_KEY_ID": "test",
@@ -46,8 +47,7 @@ def aws(moto_url, monkeypatch):
 
 
 def _serve(config):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     server = subprocess.Popen(
         [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
         env={**os.environ, **SETTINGS},
@@ -58,10 +58,7 @@ def _serve(config):
     config.add_cleanup(server.kill)
     deadline = time.monotonic() + 60
     while server.poll() is None and time.monotonic() < deadline:
-        try:
-            socket.create_connection(("127.0.0.1", port)).close()
-        except ConnectionRefusedError:
-            time.sleep(0.05)
-        else:
+        if accepts(("127.0.0.1", port)):
             return f"http://127.0.0.1:{port}"
+        time.sleep(0.05)
     raise RuntimeError("moto's server did not start")

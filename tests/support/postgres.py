@@ -15,6 +15,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def accepts(address, family=socket.AF_INET):
+    with socket.socket(family) as probe:
+        return probe.connect_ex(address) == 0
+
+
+def owned(folder):
+    """What `subprocess` needs to run a program in `folder` that refuses to run as root."""
+    if os.geteuid():
+        return {}
+    shutil.chown(folder, "postgres", "postgres")
+    return {"user": "postgres", "group": "postgres"}
+
+
 def binaries():
     """The folder with initdb and pg_ctl, or None. Debian keeps them off PATH."""
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
@@ -28,10 +41,7 @@ class Postgres:
         self._wrapper = list(wrapper)
         self._numbers = itertools.count()
         self._process = None
-        # It refuses to run as root.
-        self._user = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
-        if self._user:
-            shutil.chown(self.folder, **self._user)
+        self._user = owned(self.folder)
 
     def __enter__(self):
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N")
