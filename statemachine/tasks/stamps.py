@@ -18,8 +18,7 @@ from statemachine import disk
 from statemachine.language.data import Json
 from statemachine.language.errors import StateError
 from statemachine.tasks.aws.lazy import LazyClients
-from statemachine.tasks.aws.s3 import RETRIES, pages, split_s3
-from statemachine.tasks.aws.s3 import S3 as S3
+from statemachine.tasks.aws.s3 import RETRIES, S3, pages, split_s3
 from statemachine.tasks.batches import Batched
 from statemachine.tasks.fields import confined
 from statemachine.tasks.globs import matching

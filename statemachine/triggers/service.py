@@ -67,10 +67,6 @@ class Triggers(Path):
     def schedules(self) -> Any:
         return self.kind("Schedule")
 
-    @property
-    def deadlines(self) -> Any:
-        return self.kind("Deadline")
-
     async def get(self, definition: str, name: str) -> Trigger:
         if definition in self._stale or definition in self._loading or self._unstarted:
             await self.settled()

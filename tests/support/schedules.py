@@ -19,7 +19,7 @@ async def settle(*worlds):
             await world.advance(0)
             triggers = world.server.triggers
             await triggers.settled()
-            for kind in filter(None, (triggers.schedules, triggers.deadlines)):
+            for kind in filter(None, map(triggers.kind, ("Schedule", "Deadline"))):
                 await kind.settled()
 
 
