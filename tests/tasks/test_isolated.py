@@ -1,5 +1,6 @@
 """Python tasks with their own interpreter or requirements."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -141,6 +142,7 @@ async def test_workers_stay_warm_reload_stop_on_a_cancel_and_retire_when_idle(be
     assert await bench.call("pid", needs=()).result() == first
 
     (bench.folder / "jobs.py").write_text(PRELUDE + JOBS + "def new(): return 'edited'")
+    await asyncio.sleep(0.01)  # edits are looked for about once a millisecond
     assert await bench.call("new", needs=()).result() == "edited"
 
     monkeypatch.setattr(isolated, "IDLE_SECONDS", 0)
