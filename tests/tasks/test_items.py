@@ -132,8 +132,14 @@ async def test_a_deep_glob_reads_each_file_once_whatever_links_lead_to_it(run):
     [
         ('"a";"b"\n1,5;2\n', CSV, "data, line 1: the cells seem to be separated by ';'; set"),
         ("a\tb\n1\t2\n", CSV, "CSVDelimiter to TAB"),
-        ("Report\n\na,b\n1,2\n", CSV, "line 3: this row has 2 cells but the header on line 1"),
+        ("Report\na,b\n1,2\n", CSV, "line 2: this row has 2 cells but the header on line 1"),
         ("Report,,\na,b,c\n1,2,3\n", CSV, "remove any title above the header"),
+        ("Report,,\na,b,c\nx,y,z\n", CSV | {"MaxItems": 1}, "line 1: this looks like a title"),
+        ("Report,,March\na,b,c\nx,y,z\n", CSV, "line 1: this looks like a title, and line 2"),
+        (",Report\na,b\nx,1\n", CSV, "looks like a title"),
+        ("Sales, March 2026\nname,total\nAl,$3\n", CSV, "looks like a title"),
+        ("Sales,North\n,\nname,total\nAl,3\nBo,4\nCy,5\n", CSV, "line 3 like the header"),
+        ("Open orders\nid\n1\n2\n3\n", CSV, "or move line 2 down if it is data"),
         ("Report\na;b\n1;2\n", CSV, "CSVDelimiter to SEMICOLON"),
         ('a,b\n1,2\n3,"4\n5,6\n', CSV, "data, line 3: the quotes do not pair up"),
         ("\n", CSV, "data: the file is empty"),
@@ -161,6 +167,24 @@ async def test_what_cannot_be_read_rightly_is_refused(run, content, config, mess
     error, cause = await run.page(*run.file(content, config)).failure()
     assert error == "States.ItemReaderFailed"
     assert message in cause
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",name\n0,Al\n1,Bo\n",
+        ",name\nx,Al\ny,Bo\n",
+        "name,2026\nAl,n/a\nBo,3\n",
+        "name,2026\nAl,2\nBo,3\n",
+        "name,size\nAl,M\nBo,42\n",
+        "name,size\n\nAl,M\n\nBo,42\n",
+        "full name\nAl\nBo\n",
+    ],
+)
+async def test_an_odd_header_is_not_taken_for_a_title(run, text):
+    names, *rows = (line.split(",") for line in text.split("\n") if line)
+    expected = [dict(zip(names, row, strict=True)) for row in rows]
+    assert await run.items(*run.file(text, CSV)) == expected
 
 
 async def test_declared_delimiters_and_headers(run):

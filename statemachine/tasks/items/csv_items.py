@@ -22,6 +22,9 @@ _QUOTED = re.compile(r'"[^"]*("|$)')
 _SEPARATOR = re.compile(
     r'"?sep=([^\w"\n])"?[,;]*\s*', re.IGNORECASE
 )  # a first line that Excel reads
+_NUMBER = re.compile(r"\W*\d[\W\d]*")  # or a date, or an amount
+_IN_TITLES = re.compile(r"^\s*$|\b\d|\S \S+ \S")  # an empty cell, a date, or a phrase
+_NO_VALUE = {"", "-", "?", "n/a", "#n/a", "na", "nan", "none", "null", "unknown"}
 _TOKENS = re.compile(r'\\.|"+|[^\\",|; \t\n]+|.', re.DOTALL)
 
 
@@ -43,6 +46,8 @@ def csv_items(text: TextIO, config: Json, limit: int, *, local: bool) -> Iterato
         line, names = next(rows, (1, []))
         if local and not names:
             raise DataError("the file is empty; even with no rows it needs its header")
+        if local:
+            rows = _without_title((line, names), rows)
     if local:
         names = [name.strip() for name in names]
         while names and not names[-1]:
@@ -66,6 +71,31 @@ def csv_items(text: TextIO, config: Json, limit: int, *, local: bool) -> Iterato
                 number,
             )
         yield None, dict(zip(names, cells, strict=False)), sum(map(len, cells)) + 16 * width
+
+
+def _without_title(first: Row, rows: Iterator[Row]) -> Iterator[Row]:
+    """The same rows. Refuses a first one that looks like a title, with the header below it."""
+    line, names = first
+    if not (second := next(rows, None)):
+        return rows
+    number, cells = second
+    words = [cell.strip().lower() for cell in cells]
+    while not words[-1]:
+        words.pop()
+    if any(word in _NO_VALUE or _NUMBER.fullmatch(word) for word in words):
+        return chain([second], rows)
+    below = list(islice(rows, 5))
+    # The first column has no name where pandas or R has saved its index.
+    under_gap = any(not name.strip() for name in names[1 : len(words)])
+    over_numbers = len(below) >= (1 if any(map(_IN_TITLES.search, names)) else 3) and any(
+        all(at < len(row) and _NUMBER.fullmatch(row[at]) for _, row in below)
+        for at in range(len(words))
+    )
+    if under_gap or over_numbers:
+        other = "name every column" if under_gap else f"move line {number} down if it is data"
+        cause = f"this looks like a title, and line {number} like the header"
+        raise DataError(f"{cause}; remove any title above the header, or {other}", line)
+    return chain([second], below, rows)
 
 
 def _local_rows(text: TextIO, delimiter: str, limit: int, *, declared: bool) -> Iterator[Row]:
