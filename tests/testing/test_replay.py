@@ -335,3 +335,11 @@ async def test_saving_adds_to_a_file_and_keeps_awkward_values(server, tmp_path):
     assert [each.inputs["Load"] for each in run_file(file)] == [[input]] * 2
     done = await command(server, "save-test", ended["id"], "--name", "first", "--to", file)
     assert done.exit_code == 1 and "has a test named 'first' already" in done.output
+
+    (tmp_path / "other.asl.yaml").write_text("StartAt: A\nStates: {A: {Type: Succeed}}")
+    for name, text in (("other", "tests:\n"), ("job", "definition: other.asl.yaml\ntests:\n")):
+        file, text = tmp_path / f"{name}.test.yaml", text + "  - name: mine\n"
+        file.write_text(text)
+        done = await command(server, "save-test", ended["id"], "--to", file)
+        assert (done.exit_code, file.read_text()) == (1, text)
+        assert "other.asl.yaml, which this execution of 'machine0' does not fit" in done.output

@@ -108,6 +108,7 @@ def save_test(remote: Remote, id: str, name: str | None, to: Path | None) -> Non
         try:
             empty = b'{"tests": []}' if to.suffix == ".json" else b""
             text = with_test(to.read_bytes() if to.exists() else empty, saved["test"])
+            _check_fit(to, text, saved)
             # Beside it first, so that a full disk cannot cost the tests that it has.
             draft = to.resolve().with_name(f".{to.name}.new")
             draft.write_bytes(text)
@@ -121,6 +122,29 @@ def save_test(remote: Remote, id: str, name: str | None, to: Path | None) -> Non
     if saved["failures"]:
         lines = ["warning: the test fails, as mocks alone do not reproduce the execution:"]
         click.echo("\n".join(lines + saved["failures"]), err=True)
+
+
+def _check_fit(to: Path, text: bytes, saved: Any) -> None:
+    """One test that names a state which its definition lacks stops the whole file from running."""
+    from statemachine.language.documents import read_document
+    from statemachine.testing.suites import Unusable, beside, name_of, simulate
+
+    given = read_document(text).get("definition")
+    files = [to.parent / str(given)] if given else beside(to.parent, name_of(to), "asl")
+    if not files:
+        return
+    # Names alone do not settle it: `deploy --name` gives a file any name.
+    theirs, fix = saved["definition"], "choose another --to"
+    try:
+        simulate(files[0], **saved["test"])
+    except Unusable:
+        return
+    except AssertionError:
+        if name_of(files[0]) != theirs:
+            raise ValueError(f"it tests {files[0]}, not {theirs!r}; {fix}") from None
+    except ValueError as error:
+        cause = f"it tests {files[0]}, which this execution of {theirs!r} does not fit"
+        raise ValueError(f"{cause} ({str(error).partition(';')[0]}); {fix}") from None
 
 
 commands = [replay, save_test]
