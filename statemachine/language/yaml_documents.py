@@ -41,7 +41,8 @@ _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _CORE + "str"}
 _TAGS = _TEXT_TAGS | {_CORE + name for name in ("int", "float", "bool", "null", "map", "seq")}
 _NEW_IN_1_2 = re.compile(
-    r"[\x85\u2028\u2029\ufeff]|(?:^|[\s{,:]|(?<!\w)\[)(?:\?(?:\S|\s+:)|[*&][\w-]+[:?%@`]|![^\s=])"
+    r"[\x85\u2028\u2029\ufeff]|\t *:"
+    r"|(?:^|[\s{,:]|(?<!\w)\[)(?:\?(?:\S|\s+:)|[*&][\w-]+[:?%@`]|![^\s=])"
 )
 
 

@@ -161,6 +161,7 @@ def test_both_yaml_parsers_give_the_same_document():
         assert yaml_documents.read_yaml(text)[0] == expected, text
         compared += 1
     assert compared > ROUNDS / 4
+    assert yaml_documents.read_yaml("k: {a\t:b}")[0] == {"k": {"a": "b"}}
 
 
 def test_a_damaged_blueprint_is_loaded_or_refused_with_lines():
