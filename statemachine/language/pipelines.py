@@ -120,7 +120,7 @@ def _artifacts(node: Node) -> Expr[dict[str, Json]] | None:
         return None
     resource = parse_resource(node["Resource"] or "shell")
     if resource.kind not in _WITH_FILES or resource.callback:
-        cause = "only a python, shell, sql or email task that waits for no token has Artifacts"
+        cause = "only a python, shell or sql task that waits for no token has Artifacts"
         node.error("Artifacts", cause, "let this one read and write S3, and name that in Targets")
     for keys, text in strings(node["Artifacts"]):
         if not is_computed(keys, text, jsonata=node.jsonata):

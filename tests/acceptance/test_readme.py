@@ -13,6 +13,7 @@ from tests.docs.pages import blocks
 from tests.support import needs
 from tests.support.needs import ROOT
 from tests.support.postgres import free_port
+from tests.support.states import machine, pass_
 
 TOTALS = {"users": 25, "active": 20, "orders": 30}
 
@@ -94,7 +95,8 @@ def test_make_run_serves_the_webhook_and_the_users_example(tmp_path, installed_c
     user = Newcomer(tmp_path, installed_command)
 
     def curl(part):
-        return json.loads(user.type(f"{user.command('AUTH=')}\n{user.command(part)}").stdout)
+        typed = "\n".join(map(user.command, ("export ", "AUTH=", part)))
+        return json.loads(user.type(typed).stdout)
 
     with user.background(user.command("make run")) as server:
         assert f"http://127.0.0.1:{user.port}" in server.stdout.readline()
@@ -107,3 +109,23 @@ def test_make_run_serves_the_webhook_and_the_users_example(tmp_path, installed_c
             user.check_reports(curl("/v1/executions")["output"])
             alone = user.type("statemachine run definitions/users.asl.yaml")
             user.check_reports(json.loads(alone.stdout))
+
+
+async def test_a_request_and_a_states_data_can_each_be_64_mib_by_default(local):
+    name = await local.deploy(machine(Same=pass_(), More=pass_(Result="b" * 999, ResultPath="$.b")))
+    start = b'{"definition": "%s", "input": {"a": "%s"}}'
+    under, over = (start % (name.encode(), b"a" * (64 * 2**20 - less)) for less in (99, 0))
+
+    ended = await local.post("/v1/executions", under, wait=60)
+    status, problem = await local.request("POST", "/v1/executions", over)
+
+    assert re.match(r"in state 'More': .* over the limit of 67,108,864;", ended["cause"])
+    assert (status, "over 67,108,864 bytes" in problem["detail"]) == (413, True)
+
+
+async def test_deploying_takes_an_admins_token(local):
+    for role, expected in (("viewer", 403), ("operator", 403), ("admin", 201)):
+        made = await local.post("/v1/tokens", {"name": f"an-{role}", "role": role})
+        headers = {"Authorization": f"Bearer {made['token']}"}
+        sent = local.request("POST", "/v1/definitions/job", machine(A=pass_()), headers=headers)
+        assert (await sent)[0] == expected
