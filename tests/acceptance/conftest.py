@@ -2,16 +2,21 @@
 
 import fcntl
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from tests.support import needs
 from tests.support.needs import ROOT
+
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def once(folder, name, make):
@@ -39,9 +44,13 @@ def wheelhouse(cached):
 @pytest.fixture(scope="session")
 def newest_python(cached):
     """Python 3.13, and its wheelhouse."""
-    python = needs.program("python3.13")
-    if subprocess.run([python, "-V"], capture_output=True).returncode:  # pyenv leaves a stub
-        needs.missing(f"{python} does not run")
+    for folder in os.get_exec_path():
+        python = Path(folder, "python3.13").resolve()
+        with suppress(OSError, subprocess.CalledProcessError):  # as for pyenv's, in root's home
+            subprocess.run([python, "-V"], capture_output=True, check=True, **NOBODY)
+            break
+    else:
+        needs.missing("no python3.13 on PATH runs for a user who is not root")
     return python, wheels_for(python, cached, extras=False)
 
 

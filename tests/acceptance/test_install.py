@@ -12,12 +12,12 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from tests.acceptance.conftest import NOBODY
 from tests.support import needs
 from tests.support.needs import ROOT
 from tests.support.postgres import free_port
 from tests.support.states import machine, task
 
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 PACKAGED = ["pyproject.toml", "hatch_build.py", "README.md", ".gitignore"]
 PACKAGED += ["statemachine", "ui", "definitions"]
 
@@ -126,7 +126,7 @@ def stranger(newest_python):
         if NOBODY:
             subprocess.run(["chown", "-R", "65534:65534", home], check=True)
         user = User(home, home / "venv/bin/statemachine", **NOBODY)
-        user.output(Path(python).resolve(), "-m", "venv", "venv")
+        user.output(python, "-m", "venv", "venv")
         yield user
 
 

@@ -125,6 +125,7 @@ async def test_every_digit_of_a_big_integer_survives_each_hop(world):
             Call=task("python:ids:same"),
         )
         run = await world.start(definition, {"id": big})
+        await run.reaches("WaitStateEntered")
         await world.crash_and_restart()
         await world.advance(1)
 
