@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+import uvloop
 
 from tests.support import needs
 from tests.support.postgres import Postgres, binaries
@@ -8,6 +9,11 @@ from tests.support.world import World
 
 # A shell starts a background job with Ctrl-C ignored, which the tested processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_asyncio_loop_factories():
+    """The loop that the server runs on."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(scope="session")
