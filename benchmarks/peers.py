@@ -4,6 +4,7 @@ python -m benchmarks.peers DIR
 """
 
 import argparse
+import compileall
 import json
 import statistics
 import subprocess
@@ -107,6 +108,8 @@ def main():
     options = parser.parse_args()
     if missing := [name for name in ("restate", "dbos") if not (options.peers / name).exists()]:
         subprocess.run([SHARED / "setup.sh", options.peers, *missing], check=True, stdout=2)
+    # As pip does on installing. The harness forbids writing bytecode during a run.
+    compileall.compile_dir(HERE.parent / "statemachine", quiet=1)
     rows = [row for row in ROWS if not options.only or row.workload.split()[0] in options.only]
     lines = measure(rows, options.peers, options.runs, options.seconds)
     print(*table(rows, lines), sep="\n")
